@@ -1,0 +1,60 @@
+"""MapReduce for Python, on Ray."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from raymr.aggregates import Collect, Count, CountDistinct, Max, Mean, Min, Sum, Top
+from raymr.errors import Cancelled, Error, InputError, JobError, UsageError
+from raymr.job import Job, batched
+from raymr.task_context import Context, context
+
+if TYPE_CHECKING:
+    from raymr.formats.source import Source
+    from raymr.readers import from_arrow, from_items, read_files, read_parquet, read_text
+    from raymr.result import Result, read_result
+    from raymr.running import Handle, run, submit
+
+__all__ = [
+    "Cancelled",
+    "Collect",
+    "Context",
+    "Count",
+    "CountDistinct",
+    "Error",
+    "Handle",
+    "InputError",
+    "Job",
+    "JobError",
+    "Max",
+    "Mean",
+    "Min",
+    "Result",
+    "Source",
+    "Sum",
+    "Top",
+    "UsageError",
+    "batched",
+    "context",
+    "from_arrow",
+    "from_items",
+    "read_files",
+    "read_parquet",
+    "read_result",
+    "read_text",
+    "run",
+    "submit",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        # These load Arrow, which the coordinator and `raymr --help` have no use for.
+        if name in __all__:
+            for module in ("formats.source", "readers", "result", "running"):
+                if (found := vars(import_module(f"raymr.{module}")).get(name)) is not None:
+                    globals()[name] = found
+                    return found
+        raise AttributeError(f"module 'raymr' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Lists, splits, reads and writes each file format."""

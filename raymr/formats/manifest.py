@@ -1,0 +1,93 @@
+"""The `_SUCCESS` file, which says that an output is whole and what is in it."""
+
+import base64
+import json
+import os
+import re
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from raymr.errors import InputError
+from raymr.formats.parts import FORMATS
+from raymr.records.batch import Shape
+
+NAME = "_SUCCESS"
+VERSION = 1
+_PART_NAME = re.compile(r"part-\d{5,}(\.\w+)*")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One published file."""
+
+    name: str
+    rows: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What a published output holds."""
+
+    job: str
+    format: str
+    shape: Shape
+    schema: pa.Schema
+    files: tuple[Part, ...]
+    counters: dict[str, int]
+    stats: dict[str, Any]
+
+    def to_json(self) -> str:
+        """The text of the file."""
+        fields = {
+            "format_version": VERSION,
+            "job_id": self.job,
+            "format": self.format,
+            "record": self.shape.value,
+            "columns": {field.name: str(field.type) for field in self.schema},
+            "arrow_schema": base64.b64encode(self.schema.serialize()).decode(),
+            "files": [asdict(part) for part in self.files],
+            "counters": self.counters,
+            "stats": self.stats,
+        }
+        return json.dumps(fields, indent=1) + "\n"
+
+
+def is_output(folder: str) -> bool:
+    """Whether raymr wrote this folder. Hadoop and Spark leave a `_SUCCESS` too, an empty one."""
+    try:
+        with open(os.path.join(folder, NAME), "rb") as file:
+            return b'"format_version"' in file.read(64)
+    except OSError:
+        return False
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    """The manifest of a folder, or None if it has none."""
+    path = os.path.join(folder, NAME)
+    try:
+        with open(path, "rb") as file:
+            fields = json.load(file)
+        if (version := fields["format_version"]) > VERSION:
+            raise InputError(f"{folder} has format version {version}. Upgrade raymr to read it.")
+        manifest = Manifest(
+            fields["job_id"],
+            fields["format"],
+            Shape(fields["record"]),
+            pa.ipc.read_schema(pa.py_buffer(base64.b64decode(fields["arrow_schema"]))),
+            tuple(Part(part["name"], part["rows"], part["size"]) for part in fields["files"]),
+            fields["counters"],
+            fields["stats"],
+        )
+        named_well = all(_PART_NAME.fullmatch(part.name) for part in manifest.files)
+        if manifest.format not in FORMATS or not named_well:
+            raise ValueError
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is not a manifest that raymr wrote.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    return manifest

@@ -1,0 +1,104 @@
+"""What every input has in common: it is cut into splits, and a split is read as batches."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from raymr.records.batch import Batch, Shape
+from raymr.shuffle.budget import Budget
+
+TASKS_PER_WORKER = 4
+LARGEST_SPLIT = 128 << 20
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A range of one file: of its bytes or its rows, as its format counts."""
+
+    file: Any
+    start: int
+    stop: int
+    weight: int
+    """About how many bytes it holds."""
+
+
+Split = tuple[Piece, ...]
+"""The input of one map task."""
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a job asks of a source."""
+
+    workers: int
+    split_size: int | None = None
+    columns: tuple[str, ...] | None = None
+    """The only columns that it needs, if that is known."""
+    has_mapper: bool = True
+    scratch: str = ""
+
+    def size_for(self, total: int) -> float:
+        """The split size. Even a small input makes several tasks a worker: a mapper may be slow."""
+        if self.split_size is not None:
+            return self.split_size
+        rounds = max(TASKS_PER_WORKER, math.ceil(total / self.workers / LARGEST_SPLIT))
+        return max(1, total / (rounds * self.workers))
+
+
+class Source(ABC):
+    """An input to a job. `read_text` and the other readers make one."""
+
+    shape: Shape
+
+    @abstractmethod
+    def splits(self, demand: Demand) -> list[Split]:
+        """Cuts the input up, in input order. Runs where the job is submitted."""
+
+    @abstractmethod
+    def reader(self, demand: Demand) -> "Reader":
+        """What reads its splits. It is sent to the workers, so it holds no records."""
+
+    def files(self) -> list[str]:
+        """The local files that it reads, which an output must not replace."""
+        return []
+
+    def column_names(self) -> Sequence[str] | None:
+        """All columns of its rows, where they are known before it is read."""
+        return None
+
+
+Reader = Callable[[Split, Budget], Iterator[Batch]]
+
+
+def cut(whole: Piece, size: float) -> list[Piece]:
+    """A piece as even pieces of at most about `size` bytes."""
+    length = whole.stop - whole.start
+    count = max(1, min(length, math.ceil(whole.weight / size - 0.01)))
+    edges = [length * i // count for i in range(count + 1)]
+    return [
+        Piece(
+            whole.file, whole.start + a, whole.start + b, whole.weight * (b - a) // max(length, 1)
+        )
+        for a, b in pairwise(edges)
+    ]
+
+
+def pack(pieces: Sequence[Piece], demand: Demand) -> list[Split]:
+    """Joins neighbouring pieces into splits of even weight."""
+    total = sum(piece.weight for piece in pieces)
+    size = demand.size_for(total)
+    if demand.split_size is None and len(pieces) <= round(total / size + 0.01):
+        return [(piece,) for piece in pieces]
+    splits: dict[int, list[Piece]] = {}
+    before = 0
+    for piece in pieces:
+        split = splits.setdefault(int((before + piece.weight / 2) / size), [])
+        before += piece.weight
+        if split and split[-1].file is piece.file and split[-1].stop == piece.start:
+            last = split.pop()
+            piece = Piece(piece.file, last.start, piece.stop, last.weight + piece.weight)
+        split.append(piece)
+    return [tuple(split) for split in splits.values()]

@@ -1,0 +1,185 @@
+"""Sources whose records raymr holds itself: items, Arrow data, and the results of earlier jobs."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from raymr.errors import InputError, JobError, UsageError, show
+from raymr.formats.manifest import Manifest, read_manifest
+from raymr.formats.parquet import locate_row
+from raymr.formats.parts import FORMATS
+from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, pack
+from raymr.records.batch import Batch, Origin, Shape
+from raymr.records.foreign import adopt
+from raymr.records.pickling import forget_classes, snapshot
+from raymr.records.tables import slices
+from raymr.shuffle.budget import Budget
+from raymr.shuffle.segments import Segment, SegmentWriter, read_chunk, read_index
+
+_CHUNK = 1 << 20
+
+
+class SegmentSource(Source):
+    """Records that are in segments."""
+
+    def __init__(self, shape: Shape, segments: Sequence[Segment]) -> None:
+        self.shape, self._segments = shape, segments
+
+    def splits(self, demand: Demand) -> list[Split]:
+        wholes = whole_segments(self._segments)
+        size = demand.size_for(sum(whole.weight for whole in wholes))
+        return pack([piece for whole in wholes for piece in cut(whole, size)], demand)
+
+    def reader(self, demand: Demand) -> Reader:
+        return partial(read_segments, self.shape)
+
+
+class MemorySource(Source):
+    """Records in the driver. They reach the workers as a segment, not through the coordinator."""
+
+    def __init__(self, shape: Shape, tables: list[pa.RecordBatch]) -> None:
+        self.shape, self.tables = shape, tables
+
+    def column_names(self) -> list[str] | None:
+        names = [name for table in self.tables for name in table.schema.names]
+        return list(dict.fromkeys(names)) if names and self.shape is Shape.ROW else None
+
+    def splits(self, demand: Demand) -> list[Split]:
+        with SegmentWriter(demand.scratch) as writer:
+            for table in self.tables:
+                for chunk in slices(table, _CHUNK):
+                    writer.write(chunk)
+            return SegmentSource(self.shape, [writer.finish()]).splits(demand)
+
+    def reader(self, demand: Demand) -> Reader:
+        return partial(read_segments, self.shape)
+
+
+def items_source(items: Iterable[Any]) -> MemorySource:
+    """The items as they are now: pairs if all are pairs, rows if all are rows."""
+    forget_classes()
+    try:
+        copies = [snapshot(item) for item in items]
+        shape = _shape_of([copy for copy, _ in copies])
+        tables, group, weight = [], [], 0
+        for number, (copy, size) in enumerate(copies, 1):
+            group.append(copy)
+            if (weight := weight + size) > 8 * _CHUNK or number == len(copies):
+                tables.append(Batch(shape, group).table())
+                group, weight = [], 0
+    except JobError as error:
+        raise UsageError(f"from_items: {error}") from None
+    return MemorySource(shape, tables)
+
+
+def _shape_of(items: list[Any]) -> Shape:
+    kinds = set(map(type, items))
+    if kinds == {tuple} and set(map(len, items)) == {2}:
+        return Shape.PAIR
+    names = set(chain.from_iterable(items)) if kinds == {dict} else {None}
+    return Shape.ROW if all(type(n) is str and n.isprintable() for n in names) else Shape.ITEM
+
+
+def whole_segments(segments: Sequence[Segment]) -> list[Piece]:
+    """A piece for each segment. A piece of a segment is a range of its rows."""
+    return [Piece(segment, 0, segment.rows, segment.size) for segment in segments]
+
+
+def share(pieces: Sequence[Piece], index: int, count: int) -> Split:
+    """One of `count` even shares of the rows of some pieces."""
+    total = sum(piece.stop for piece in pieces)
+    start, stop = total * index // count, total * (index + 1) // count
+    split = []
+    for piece in pieces:
+        first, last = max(start, 0), min(stop, piece.stop)
+        if first < last:
+            split.append(
+                Piece(piece.file, first, last, piece.weight * (last - first) // piece.stop)
+            )
+        start, stop = start - piece.stop, stop - piece.stop
+    return tuple(split)
+
+
+def read_segments(shape: Shape, split: Split, budget: Budget) -> Iterator[Batch]:
+    """The records of pieces of segments."""
+    for piece in split:
+        chunks = read_index(piece.file)
+        edges = accumulate((chunk.rows for chunk in chunks), initial=0)
+        for chunk, (start, stop) in zip(chunks, pairwise(edges)):
+            first, last = max(piece.start, start), min(piece.stop, stop)
+            if first < last or not piece.file.rows:
+                rows = read_chunk(piece.file, chunk).slice(first - start, last - first)
+                for table in slices(rows, budget.batch):
+                    weight = chunk.size * table.num_rows // max(chunk.rows, 1)
+                    yield Batch(
+                        shape, table, Origin(partial(_locate, shape, table), table.num_rows, weight)
+                    )
+
+
+def _locate(shape: Shape, table: pa.RecordBatch, index: int) -> str:
+    return f"the record {show(Batch(shape, table.slice(index, 1)).records()[0])}"
+
+
+class OutputSource(Source):
+    """The records of a published output, a part to a piece."""
+
+    def __init__(self, folder: str, manifest: Manifest) -> None:
+        self.shape, self._folder, self._manifest = manifest.shape, folder, manifest
+
+    def files(self) -> list[str]:
+        return [os.path.join(self._folder, part.name) for part in self._manifest.files]
+
+    def column_names(self) -> list[str] | None:
+        return self._manifest.schema.names or None if self.shape is Shape.ROW else None
+
+    def whole_parts(self) -> list[Piece]:
+        """A piece for each part, once it is seen that all are there."""
+        if (now := read_manifest(self._folder)) is None or now.job != self._manifest.job:
+            raise InputError(f"{self._folder} was removed or replaced. Open it again.")
+        pieces = []
+        for path, part in zip(self.files(), self._manifest.files):
+            if not os.path.isfile(path) or os.path.getsize(path) != part.size:
+                raise InputError(f"{path} is missing or changed, so the output is not whole.")
+            pieces.append(
+                Piece((path, self._manifest.job), 0, part.rows, max(part.size, part.rows))
+            )
+        return pieces
+
+    def splits(self, demand: Demand) -> list[Split]:
+        wholes = [whole for whole in self.whole_parts() if whole.stop]
+        size = demand.size_for(sum(whole.weight for whole in wholes))
+        return pack(
+            [p for w in wholes for p in (cut(w, size) if demand.has_mapper else [w])], demand
+        )
+
+    def reader(self, demand: Demand) -> Reader:
+        return partial(_read_parts, self._manifest.format, self.shape, self._manifest.schema)
+
+
+def _read_parts(
+    format: str, shape: Shape, schema: pa.Schema, split: Split, budget: Budget
+) -> Iterator[Batch]:
+    for piece in split:
+        (path, job), row = piece.file, piece.start
+        try:
+            for read in FORMATS[format].read(path, shape, schema, budget, piece.start, piece.stop):
+                for table in adopt(read):
+                    weight = piece.weight * table.num_rows // max(piece.stop - piece.start, 1)
+                    yield Batch(
+                        shape,
+                        table,
+                        Origin(partial(locate_row, path, row), table.num_rows, weight, [path]),
+                    )
+                    row += table.num_rows
+        except (OSError, ValueError, LookupError, pa.ArrowException) as error:
+            raise InputError(f"Cannot read {path}: {error}") from None
+        if (
+            row != piece.stop
+            or (now := read_manifest(os.path.dirname(path))) is None
+            or now.job != job
+        ):
+            raise InputError(f"{path} changed while it was read.")

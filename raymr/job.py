@@ -1,0 +1,128 @@
+"""What a job is: its mapper, its reducer, and how records get from one to the other."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NoReturn, TypeAlias
+
+from raymr.aggregates import Aggregate, Max, Min, Sum
+from raymr.errors import UsageError, describe
+
+MOST_PARTITIONS = 100_000
+
+
+@dataclass(frozen=True)
+class Batched:
+    """A function or class that takes a `pyarrow.Table` in place of one record."""
+
+    function: Callable[..., Any]
+    size: int | None = None
+
+
+def batched(f: Callable[..., Any], size: int | None = None) -> Batched:
+    """Marks a mapper or reducer as one that takes a table and returns or yields tables.
+
+    A mapper gets at most `size` rows a call. A reducer gets whole groups in key order, and more
+    than `size` rows only where one group has more.
+    """
+    if not callable(f):
+        _refuse("batched", "a function or a class", f)
+    if size is not None and (type(size) is not int or size < 1):
+        _refuse("batched's size", "a number of rows, 1 or more", size)
+    return Batched(f, size)
+
+
+Mapper: TypeAlias = Callable[..., Any] | Batched | None
+Reducer: TypeAlias = Callable[..., Any] | Batched | Aggregate | Mapping[str, Aggregate] | None
+Columns: TypeAlias = str | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One map, shuffle and reduce. With no reducer, sort or partitioner it only maps."""
+
+    mapper: Mapper | Mapping[str, Mapper] = None
+    reducer: Reducer = None
+    _: KW_ONLY
+    combiner: Callable[..., Any] | Aggregate | None = None
+    key: Columns | Mapping[str, Columns] | None = None
+    value: Columns | Mapping[str, Columns] | None = None
+    sort: bool = False
+    descending: bool = False
+    sort_values: bool | Columns = False
+    partitioner: Callable[[Any, int], int] | None = None
+    partitions: int | None = None
+
+    def __post_init__(self) -> None:
+        self._check_code()
+        self._check_columns()
+        self._check_shuffle()
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether records are grouped by key. If not, the job is map-only."""
+        return self.reducer is not None or self.sort or self.partitioner is not None
+
+    def _check_code(self) -> None:
+        for mapper in each(self.mapper):
+            if not (mapper is None or callable(mapper) or isinstance(mapper, Batched)):
+                _refuse("mapper", "a function, a class, batched(f) or None", mapper)
+        for part in (*each(self.reducer), self.combiner):
+            if isinstance(part, type) and issubclass(part, Aggregate):
+                raise UsageError(f"Write {part.__name__}(), with the brackets.")
+        reducer = self.reducer
+        if isinstance(reducer, Mapping):
+            named = all(type(n) is str and isinstance(a, Aggregate) for n, a in reducer.items())
+            if not (reducer and named):
+                _refuse("A dict as reducer", 'names and aggregates, as {"n": Count()}', reducer)
+        elif not (reducer is None or callable(reducer) or isinstance(reducer, Batched | Aggregate)):
+            _refuse("reducer", "a function, a class, an aggregate, batched(f) or None", reducer)
+        if not (callable(self.combiner) or self.combiner in (None, Sum(), Min(), Max())):
+            _refuse("combiner", "a function, a class, Sum(), Min() or Max()", self.combiner)
+        if not (self.partitioner is None or callable(self.partitioner)):
+            _refuse("partitioner", "a function of (key, partitions)", self.partitioner)
+
+    def _check_columns(self) -> None:
+        order = None if isinstance(self.sort_values, bool) else self.sort_values
+        parts = {"key": each(self.key), "value": each(self.value), "sort_values": [order]}
+        for part, given in parts.items():
+            for columns in given:
+                listed = isinstance(columns, tuple | list) and all(type(c) is str for c in columns)
+                if not (columns is None or isinstance(columns, str) or listed):
+                    _refuse(part, "a column name or a tuple of names", columns)
+        if len({type(key) is str or -len(key) for key in each(self.key) if key is not None}) > 1:
+            raise UsageError(f"Each source needs as many key columns as the others: {self.key}.")
+        if self.value is not None and self.key is None:
+            raise UsageError("value= picks columns from rows, so it needs key= as well.")
+
+    def _check_shuffle(self) -> None:
+        count = self.partitions
+        if count is not None and (type(count) is not int or not 1 <= count <= MOST_PARTITIONS):
+            _refuse("partitions", f"a whole number from 1 to {MOST_PARTITIONS:,}", count)
+        for part in ("sort", "descending"):
+            if not isinstance(getattr(self, part), bool):
+                _refuse(part, "True or False (name the columns with key=)", getattr(self, part))
+        if self.sort and self.partitioner is not None:
+            raise UsageError("sort=True partitions by key range. Drop it or the partitioner.")
+        if self.combiner is not None and self.reducer is None:
+            raise UsageError("A combiner may run any number of times, so it needs a reducer.")
+        if not self.shuffles and (self.descending or self.sort_values):
+            raise UsageError("A map-only job orders nothing. Add sort=True or a reducer.")
+
+
+def each(part: Any) -> list[Any]:
+    """The entries of a part that may be a dict."""
+    return list(part.values()) if isinstance(part, Mapping) else [part]
+
+
+def for_source(part: Any, source: str | None) -> Any:
+    """The entry for one source, of a part that may be a dict by source name."""
+    return part.get(source) if isinstance(part, Mapping) else part
+
+
+def names(columns: Columns | None) -> tuple[str, ...]:
+    """One name, several or none, as a tuple."""
+    return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
+
+def _refuse(part: str, wanted: str, given: object) -> NoReturn:
+    raise UsageError(f"{part} takes {wanted}, not {describe(given)}.")

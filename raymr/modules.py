@@ -1,0 +1,55 @@
+"""Tells the user's own modules from installed ones, and pickles what workers cannot import."""
+
+import importlib.machinery
+import os
+import site
+import sys
+import sysconfig
+from functools import cache
+from types import FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+
+@cache
+def _installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return tuple(os.path.join(form, "") for f in folders for form in (f, os.path.realpath(f)))
+
+
+def user_file(module: ModuleType | None) -> str | None:
+    """The source file of a module, if it is the user's own and not an installed one."""
+    attributes = vars(module) if isinstance(module, ModuleType) else {}
+    path, name = attributes.get("__file__"), attributes.get("__name__", "")
+    if not isinstance(path, str) or not path.endswith(".py") or name.split(".")[0] == "raymr":
+        return None
+    return None if path.startswith(_installed_folders()) or "/site-packages/" in path else path
+
+
+def user_modules() -> dict[str, str]:
+    """The file of each of the user's modules that is loaded."""
+    return {name: path for name, m in list(sys.modules.items()) if (path := user_file(m))}
+
+
+@cache
+def _importable(name: str, path: str) -> bool:
+    """Whether importing by name finds this file, which it may not if it was loaded by path."""
+    top, _, rest = name.partition(".")
+    finders = [f for f in sys.meta_path if "pytest" not in type(f).__module__]
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
+    for part in rest.split(".") if rest else ():
+        folders = list(spec.submodule_search_locations or ()) if spec else []
+        spec = importlib.machinery.PathFinder.find_spec(part, folders)
+    return bool(spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(path))
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles classes and functions by value where no worker could import them."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type | FunctionType):
+            module = sys.modules.get(obj.__module__)
+            if module and (path := user_file(module)) and not _importable(module.__name__, path):
+                cloudpickle.register_pickle_by_value(module)
+        return super().reducer_override(obj)

@@ -1,0 +1,207 @@
+"""Turns Python values into one Arrow column and back, exactly.
+
+A column is native where its values have exactly one type, and pickled elsewhere. A tuple is a
+struct with the fields _0, _1, ...
+"""
+
+import datetime
+import pickle
+from collections.abc import Sequence
+from itertools import chain, pairwise
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from raymr.errors import JobError
+from raymr.records.pickling import dumps
+
+Numbers: TypeAlias = npt.NDArray[Any]
+
+HIDDEN = "\x1f"
+"""Starts the names of the columns and fields that are raymr's own."""
+PICKLED = pa.struct([(f"{HIDDEN}pickle", pa.binary())])
+EMPTY_TUPLE = pa.struct([("_", pa.null())])  # Parquet cannot store a struct with no fields.
+
+_SIMPLE = {
+    str: pa.string(),
+    bytes: pa.binary(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    datetime.date: pa.date32(),
+    datetime.timedelta: pa.duration("us"),
+}
+_CLOCK = {datetime.datetime: pa.timestamp("us"), datetime.time: pa.time64("us")}
+_WIDEST_STRUCT = 256
+
+
+def to_column(values: Sequence[Any], kind: type | None = None) -> pa.Array:
+    """The column for these values. `kind`, if given, is known to be the type of every one."""
+    kinds = set(map(type, values)) if kind is None else {kind}
+    nullable = type(None) in kinds
+    kinds.discard(type(None))
+    if not kinds or not values:
+        return pa.nulls(len(values))
+    column = None
+    if len(kinds) == 1:
+        try:
+            column = _native(values, kinds.pop(), nullable)
+        except (OverflowError, UnicodeEncodeError, pa.ArrowInvalid):
+            column = None
+    if isinstance(column, pa.ChunkedArray):
+        raise JobError("A record is larger than 2 GB. Cut it into smaller ones.")
+    return pickled(values) if column is None else column
+
+
+def pickled(values: Sequence[Any]) -> pa.Array:
+    """The pickled column for these values. None is null here too."""
+    blobs = to_column([None if v is None else dumps(v) for v in values]).cast(pa.binary())
+    return pa.StructArray.from_arrays([blobs], fields=list(PICKLED), mask=blobs.is_null())
+
+
+def split_text(text: str, separator: str) -> pa.Array:
+    """`text.split(separator)` as a column, for a separator of one ASCII character."""
+    data = text.encode()
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(separator))
+    body = data.replace(separator.encode(), b"")
+    if len(body) >= 2**31:
+        raise JobError("A record is larger than 2 GB. Cut it into smaller ones.")
+    offsets = np.empty(len(ends) + 2, np.int32)
+    offsets[0], offsets[1:-1], offsets[-1] = 0, ends - np.arange(len(ends)), len(body)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(body)]
+    return pa.Array.from_buffers(pa.string(), len(ends) + 1, buffers)
+
+
+def to_python(column: pa.Array) -> list[Any]:
+    """The values of a column, as they were given to `to_column`."""
+    kind = column.type
+    values: list[Any]
+    if kind == PICKLED:
+        return [None if b is None else pickle.loads(b) for b in column.flatten()[0].to_pylist()]
+    if kind == EMPTY_TUPLE:
+        values = [()] * len(column)
+    elif pa.types.is_struct(kind) and kind.num_fields:
+        rows = zip(*map(to_python, column.flatten()))
+        names = kind.names
+        values = list(rows) if is_tuple(kind) else [dict(zip(names, row)) for row in rows]
+    elif pa.types.is_list(kind) or pa.types.is_map(kind):
+        offsets, items = list_parts(column)
+        if pa.types.is_map(kind):
+            entries = list(zip(*map(to_python, items.flatten())))
+            values = [dict(entries[a:b]) for a, b in pairwise(offsets.tolist())]
+        else:
+            flat = to_python(items)
+            values = [flat[a:b] for a, b in pairwise(offsets.tolist())]
+    elif not column.null_count and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        values = column.to_numpy().tolist()
+    else:
+        return column.to_pylist()  # type: ignore[no-any-return]
+    if column.null_count:
+        for index in np.flatnonzero(~valid(column)).tolist():
+            values[index] = None
+    return values
+
+
+def tuple_type(kinds: Sequence[pa.DataType]) -> pa.DataType:
+    """The type of tuples whose items have these types."""
+    return pa.struct([(f"_{i}", kind) for i, kind in enumerate(kinds)]) if kinds else EMPTY_TUPLE
+
+
+def tuples(columns: Sequence[pa.Array], length: int, mask: pa.Array | None = None) -> pa.Array:
+    """The column of tuples that has these columns as items."""
+    fields = list(tuple_type([column.type for column in columns]))
+    return pa.StructArray.from_arrays(columns or [pa.nulls(length)], fields=fields, mask=mask)
+
+
+def is_tuple(kind: pa.DataType) -> bool:
+    """Whether a column of this type holds tuples of at least one item."""
+    return bool(pa.types.is_struct(kind)) and _are_positions(kind.names)
+
+
+def lists(offsets: Numbers, items: pa.Array, mask: pa.Array | None = None) -> pa.Array:
+    """The column of lists that `offsets` cut from `items`."""
+    return pa.ListArray.from_arrays(pa.array(offsets.astype(np.int32)), items, mask=mask)
+
+
+def list_parts(column: pa.Array) -> tuple[Numbers, pa.Array]:
+    """A list column's offsets, from 0, and the items that they point into."""
+    offsets = _offsets(column)
+    return offsets - offsets[0], column.values[int(offsets[0]) : int(offsets[-1])]
+
+
+def string_parts(column: pa.Array) -> tuple[Numbers, pa.Buffer]:
+    """A string or binary column's offsets, from 0, and the bytes that they point into."""
+    offsets, data = _offsets(column), column.buffers()[2] or pa.py_buffer(b"")
+    return offsets - offsets[0], data[int(offsets[0]) : int(offsets[-1])]
+
+
+def _offsets(column: pa.Array) -> Numbers:
+    if not len(column):
+        return np.zeros(1, np.int32)
+    return np.frombuffer(column.buffers()[1], np.int32, len(column) + 1, column.offset * 4)
+
+
+def valid(column: pa.Array) -> Numbers:
+    """Which values are not null."""
+    return np.asarray(column.is_valid().to_numpy(zero_copy_only=False))
+
+
+def builtin(value: Any) -> Any:
+    """A NumPy scalar as the Python value that it equals."""
+    if not isinstance(value, np.generic):
+        return value
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        item = value.item()
+        return pa.array(np.array([value]))[0].as_py() if isinstance(item, int) else item
+    return value.item()
+
+
+def _are_positions(names: Sequence[str]) -> bool:
+    return bool(names) and all(name == f"_{i}" for i, name in enumerate(names))
+
+
+def _native(values: Sequence[Any], kind: type, nullable: bool) -> pa.Array | None:
+    if kind is str and not nullable:
+        column = split_text("\0".join(values), "\0")
+        if len(column) == len(values):
+            return column
+    if kind is int and not nullable:
+        if values[0] == values[-1] and values.count(values[0]) == len(values):
+            return pa.array(np.full(len(values), np.int64(values[0])))
+        return pa.array(np.fromiter(values, np.int64, len(values)))
+    if kind in _SIMPLE:
+        return pa.array(values, _SIMPLE[kind])
+    present = [value for value in values if value is not None] if nullable else values
+    if kind in _CLOCK:
+        naive = not any(value.tzinfo is not None or value.fold for value in present)
+        return pa.array(values, _CLOCK[kind]) if naive else None
+    if kind not in (tuple, list, dict):
+        return None
+    mask = pa.array([value is None for value in values]) if nullable else None
+    if kind is list:
+        offsets = np.cumsum([0, *(len(value or ()) for value in values)])
+        return lists(offsets, to_column(list(chain.from_iterable(present))), mask)
+    first = present[0]
+    if len(first) > _WIDEST_STRUCT or set(map(len, present)) != {len(first)}:
+        return None
+    filled = [first if value is None else value for value in values] if nullable else values
+    if kind is tuple:
+        items = [to_column(list(map(itemgetter(i), filled))) for i in range(len(first))]
+        return tuples(items, len(values), mask)
+    names = tuple(first)
+    if not are_field_names(names) or set(map(tuple, present)) != {names}:
+        return None
+    fields = [to_column(list(map(itemgetter(name), filled))) for name in names]
+    return pa.StructArray.from_arrays(fields, names, mask=mask)
+
+
+def are_field_names(names: Sequence[Any]) -> bool:
+    """Whether a dict with these keys can be a struct that reads back as that dict."""
+    return (
+        all(type(name) is str and name.isprintable() for name in names)
+        and list(names) not in ([], EMPTY_TUPLE.names)
+        and not _are_positions(names)
+    )

@@ -1,0 +1,126 @@
+"""Takes a value as it is at the moment it is yielded, by copying or by pickling it."""
+
+import datetime
+import decimal
+import io
+import pickle
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from raymr.errors import JobError, describe
+from raymr.modules import Pickler
+
+FIXED = frozenset(
+    {type(None), bool, int, float, decimal.Decimal}
+    | {datetime.date, datetime.datetime, datetime.time, datetime.timedelta}
+)
+"""Immutable types whose values are all small."""
+ATOMS = FIXED | {str, bytes}
+
+_OBJECT_BYTES = 48
+_DEEPEST = 16
+
+
+@dataclass(slots=True)
+class Pickled:
+    """A value that is already pickled. Inside a container, it unpickles as that value."""
+
+    data: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.data,)
+
+
+class _TooDeep(Exception):
+    """The value is nested too deeply to be columns, or holds itself."""
+
+
+class _ValuePickler(Pickler):
+    """Pickles each class once, and not again with each of its instances."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type) and (definition := _definition(obj)) is not None:
+            return _load_class, (definition,)
+        return NotImplemented if obj is _load_class else super().reducer_override(obj)
+
+
+@lru_cache(maxsize=256)
+def _definition(kind: type) -> bytes | None:
+    data = _dump(Pickler, kind)
+    return data if b"_make_skeleton" in data else None
+
+
+@lru_cache(maxsize=256)
+def _load_class(definition: bytes) -> Any:
+    return pickle.loads(definition)
+
+
+def forget_classes() -> None:
+    """Makes the next value of each class carry that class as it is now."""
+    _definition.cache_clear()
+
+
+def _dump(pickler: type[Pickler], value: Any) -> bytes:
+    pickler(file := io.BytesIO(), 5).dump(value)
+    return file.getvalue()
+
+
+def dumps(value: Any) -> bytes:
+    """One value's pickle."""
+    if type(value) is Pickled:
+        return value.data
+    if type(value) in ATOMS:
+        return pickle.dumps(value, 5)
+    if isinstance(value, Iterator):
+        raise JobError(f"A value cannot be {describe(value)}. Make a list of it first.")
+    try:
+        return _dump(_ValuePickler, value)
+    except Exception as error:
+        raise JobError(
+            f"A value must be picklable, and {describe(value)} is not: {error}."
+        ) from None
+
+
+def snapshot(value: Any) -> tuple[Any, int]:
+    """A copy that later changes to the value do not reach, and roughly its size in memory.
+
+    Tuples, lists and dicts are copied, so that they can become native columns. Other objects in
+    them are pickled one by one.
+    """
+    try:
+        return _copy(value, _DEEPEST)
+    except _TooDeep:
+        return _pickle(value)
+
+
+def _pickle(value: Any) -> tuple[Pickled, int]:
+    pickled = Pickled(dumps(value))
+    return pickled, len(pickled.data) + _OBJECT_BYTES
+
+
+def _copy(value: Any, depth: int) -> tuple[Any, int]:
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return value, len(value) + _OBJECT_BYTES
+    if kind in FIXED:
+        return value, _OBJECT_BYTES
+    if kind is dict and ATOMS.issuperset(map(type, value)):
+        items = value.values()
+    elif kind is tuple or kind is list:
+        items = value
+    else:
+        return _pickle(value)
+    size = _OBJECT_BYTES * (len(items) + 2)
+    for item in items:
+        if type(item) is str or type(item) is bytes:
+            size += len(item)
+        elif type(item) not in FIXED:
+            break
+    else:
+        return (value if kind is tuple else value.copy()), size
+    if not depth:
+        raise _TooDeep
+    copies, sizes = zip(*[_copy(item, depth - 1) for item in items])
+    return (dict(zip(value, copies)) if kind is dict else kind(copies)), sum(sizes) + _OBJECT_BYTES

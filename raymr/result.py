@@ -1,0 +1,167 @@
+"""The records that a job gave, and what it took to make them."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any, Self
+
+import pyarrow as pa
+
+from raymr.errors import InputError, UsageError, show
+from raymr.formats.listing import Path
+from raymr.formats.manifest import NAME, Manifest, read_manifest
+from raymr.formats.output import locate
+from raymr.formats.source import Demand, Source
+from raymr.formats.stored import OutputSource, SegmentSource
+from raymr.records.batch import Batch, Shape
+from raymr.records.plain import common_schema, conform, plain
+from raymr.records.tables import visible
+from raymr.runners.scratch import Scratch
+from raymr.scheduling.status import StageStatus
+from raymr.shuffle.budget import Budget
+
+_READING = Budget(256 << 20)
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a job read, moved and wrote. Each record counts once, however often its task ran."""
+
+    input_records: int = 0
+    input_bytes: int = 0
+    shuffled_records: int = 0
+    shuffled_bytes: int = 0
+    spilled_bytes: int = 0
+    output_records: int = 0
+    # An output does not store the rest, so they are zero or empty after `read_result`.
+    seconds: float = 0.0
+    retries: int = 0
+    backups: int = 0
+    stages: tuple[StageStatus, ...] = ()
+
+
+class Result:
+    """A job's records. It can be iterated over any number of times, and be another job's source."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        source: SegmentSource | OutputSource,
+        scratch: Scratch | None = None,
+        **run: Any,
+    ) -> None:
+        self._manifest, self._scratch = manifest, scratch
+        self._source: SegmentSource | OutputSource | None = source
+        self.files: list[str] = source.files()
+        """The part files in order. A Result with no named output has none."""
+        self.counters: dict[str, int] = dict(manifest.counters)
+        stored = {f.name: manifest.stats[f.name] for f in fields(Stats) if f.name in manifest.stats}
+        self.stats = Stats(**stored, **run)
+
+    def __iter__(self) -> Iterator[Any]:
+        for batch in self.batches():
+            yield from batch.records()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        where = f" in {os.path.dirname(self.files[0])}" if self.files else ""
+        return f"<Result: {self.stats.output_records:,} {self._manifest.shape}s{where}>"
+
+    def head(self, n: int = 10) -> list[Any]:
+        """The first records."""
+        return list(islice(self, n))
+
+    def to_dict(self) -> dict[Any, Any]:
+        """The pairs as a dict. A key that comes twice is an error."""
+        if self._manifest.shape is not Shape.PAIR and self.stats.output_records:
+            raise UsageError(
+                f"to_dict needs pairs, and these are {self._manifest.shape}s. Use list()."
+            )
+        found: dict[Any, Any] = {}
+        try:
+            for batch in self.batches():
+                found.update(batch.records())
+        except TypeError as error:
+            raise UsageError(
+                f"These keys cannot be those of a dict ({error}). Use list()."
+            ) from None
+        if len(found) < self.stats.output_records:
+            seen: set[Any] = set()
+            repeated = next(key for key, _ in self if key in seen or seen.add(key))  # type: ignore[func-returns-value]
+            raise UsageError(
+                f"The key {show(repeated)} comes more than once. Use list() or a reducer."
+            )
+        return found
+
+    def to_arrow(self) -> pa.Table:
+        """The records as one table."""
+        tables = [plain(batch.table()) for batch in self.batches()]
+        tables = [table for table in tables if table.num_rows] or tables
+        schema = (
+            common_schema(table.schema for table in tables) if tables else self._manifest.schema
+        )
+        return pa.Table.from_batches([conform(table, schema) for table in tables], schema)
+
+    def to_pandas(self) -> Any:
+        """The records as a pandas DataFrame."""
+        try:
+            return self.to_arrow().to_pandas()
+        except ImportError:
+            raise UsageError("to_pandas needs pandas: pip install pandas.") from None
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        if not self.files:
+            return self.to_arrow().__arrow_c_stream__(requested_schema)
+        schema = self._manifest.schema
+        tables = (conform(batch.table(), schema) for batch in self.batches())
+        return pa.RecordBatchReader.from_batches(schema, tables).__arrow_c_stream__(
+            requested_schema
+        )
+
+    def close(self) -> None:
+        """Frees the records of a job that has no named output. A named output stays."""
+        if self._scratch is not None:
+            self._source = None
+            self._scratch.close()
+
+    @property
+    def source(self) -> Source:
+        """Its records as the input of another job."""
+        if self._source is None:
+            raise UsageError("This Result is closed. Give the job an output to keep its records.")
+        return self._source
+
+    def column_names(self) -> list[str] | None:
+        """The columns of its rows, or None if its records are not rows."""
+        if self._manifest.shape is not Shape.ROW:
+            return None
+        names = (name for batch in self.batches() for name in visible(batch.table()))
+        return self._manifest.schema.names or list(dict.fromkeys(names))
+
+    def batches(self) -> Iterator[Batch]:
+        """Its records in raymr's own form."""
+        demand = Demand(workers=1, split_size=1 << 62, has_mapper=False)
+        read = self.source.reader(demand)
+        for split in self.source.splits(demand):
+            yield from read(split, _READING)
+
+
+def read_result(path: Path) -> Result:
+    """Opens the output of an earlier job."""
+    folder = locate(name := os.fspath(path))
+    if (manifest := read_manifest(folder)) is None:
+        problem = (
+            f"has no {NAME}, so it is not a finished output"
+            if os.path.exists(folder)
+            else "does not exist"
+        )
+        raise InputError(f"{name} {problem}.")
+    source = OutputSource(folder, manifest)
+    source.whole_parts()
+    return Result(manifest, source)

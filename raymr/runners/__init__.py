@@ -1,0 +1,1 @@
+"""Runs a planned job, on Ray or inline."""

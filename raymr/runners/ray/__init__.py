@@ -1,0 +1,1 @@
+"""The Ray runner: a Pool, its Coordinator and its Workers. The only importer of ray."""

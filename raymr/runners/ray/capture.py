@@ -1,0 +1,60 @@
+"""Catches what user code prints on a worker, up to a cap, for the driver's stderr."""
+
+import io
+import os
+import sys
+import tempfile
+import threading
+
+MOST_BYTES = 1 << 20
+"""What one worker passes on for one job."""
+
+
+class _Stream(io.TextIOWrapper):
+    """Once muted, a print costs no system call."""
+
+    muted = False
+
+    def write(self, text: str) -> int:
+        return len(text) if self.muted else super().write(text)
+
+
+class Capture:
+    """Points stdout and stderr at a file. A pipe would block C code that holds the GIL."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._lock = threading.Lock()
+        standard = io.BufferedWriter(io.FileIO(2, "w", closefd=False))
+        self._stream = _Stream(standard, "utf-8", "backslashreplace", line_buffering=True)
+        sys.stdout = sys.stderr = self._stream
+        self._offset = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Starts a new allowance."""
+        with self._lock:
+            self._file.truncate(0)
+            self._offset, self._stream.muted = 0, False
+            self._point_at(self._file.fileno())
+
+    def drain(self, flush: bool = False) -> bytes:
+        """What has been printed since the last call."""
+        if flush and not self._stream.closed:
+            self._stream.flush()
+        with self._lock:
+            if self._stream.muted:
+                return b""
+            printed = os.pread(self._file.fileno(), MOST_BYTES - self._offset, self._offset)
+            self._offset += len(printed)
+            if self._offset < MOST_BYTES:
+                return printed
+            self._stream.muted = True
+            with open(os.devnull, "wb") as nowhere:
+                self._point_at(nowhere.fileno())
+            self._file.truncate(0)
+            return printed + b"\nraymr: a worker has printed 1 MB, and the rest is dropped.\n"
+
+    def _point_at(self, descriptor: int) -> None:
+        for standard in (1, 2):
+            os.dup2(descriptor, standard)

@@ -1,0 +1,101 @@
+"""The Worker actor: pulls tasks by long poll and runs them, while a thread sends heartbeats."""
+
+import gc
+import os
+import pickle
+import threading
+import time
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from raymr.runners.ray.capture import Capture
+from raymr.runners.ray.lifetime import die_with_parent
+from raymr.runners.shipping import Shipment, Surroundings
+from raymr.scheduling.messages import Assignment, Beat, Failed, Failure, Release, Report, Request
+from raymr.tasks.attempt import LoadedJob
+from raymr.tasks.blame import trace
+from raymr.tasks.progress import Progress
+
+BEAT_SECONDS = 0.2
+
+
+class Worker:
+    """One process that runs one attempt at a time."""
+
+    def __init__(self, name: str, coordinator: Any) -> None:
+        die_with_parent()
+        self._name, self._coordinator = name, coordinator
+        self._jobs: dict[str, tuple[Shipment, LoadedJob]] = {}
+        self._surroundings = Surroundings()
+        self._busy: tuple[int, Progress | None] | None = None
+        self._capture = Capture()
+        pa.set_cpu_count(1)
+        # Tasks make millions of short-lived objects, and each collection walks all that are live.
+        gc.freeze()
+        gc.set_threshold(100_000)
+
+    def pid(self) -> int:
+        """Its process id."""
+        return os.getpid()
+
+    def run(self) -> None:
+        """Works until it is killed."""
+        threading.Thread(target=self._beat, daemon=True).start()
+        report: Report | None = None
+        for turn in count():
+            request, instruction = Request(self._name, turn, report, frozenset(self._jobs)), None
+            while instruction is None:
+                printed = self._capture.drain(flush=True)
+                instruction, shipment = ray.get(self._coordinator.next.remote(request, printed))
+            try:
+                if isinstance(instruction, Release):
+                    self._busy, report = (turn, None), None
+                    self._release(instruction)
+                else:
+                    progress = Progress(instruction.attempt)
+                    self._busy = turn, progress
+                    report = self._attempt(instruction, shipment, progress)
+            except BaseException:
+                # User code asked to exit. That is a crash like any other.
+                with suppress(Exception):
+                    beat = Beat(self._name, turn, None)
+                    ray.get(self._coordinator.beat.remote(beat, self._capture.drain(flush=True)))
+                os._exit(1)
+            self._busy = None
+
+    def _attempt(self, task: Assignment, packed: bytes | None, progress: Progress) -> Report | None:
+        job = task.attempt.job
+        try:
+            if packed is not None:
+                self._capture.reset()
+                with progress.preparing():
+                    self._surroundings.enter(shipment := pickle.loads(packed))
+                    self._jobs[job] = shipment, LoadedJob(pickle.loads(shipment.program))
+            shipment, loaded = self._jobs[job]
+            self._surroundings.enter(shipment)
+            return loaded.run(task, progress)
+        except Exception as error:
+            return Failed(task.attempt, Failure(f"A worker cannot load the job:\n{trace(error)}"))
+        finally:
+            self._surroundings.note_imports()
+
+    def _release(self, release: Release) -> None:
+        for job in release.jobs & self._jobs.keys():
+            shipment, loaded = self._jobs.pop(job)
+            self._surroundings.enter(shipment)
+            loaded.close()
+
+    def _beat(self) -> None:
+        while True:
+            time.sleep(BEAT_SECONDS)
+            if (busy := self._busy) is None:
+                continue
+            turn, progress = busy
+            beat = progress.beat(self._name, turn) if progress else Beat(self._name, turn, None)
+            with suppress(ray.exceptions.RayError):
+                if ray.get(self._coordinator.beat.remote(beat, self._capture.drain())) and progress:
+                    progress.stopped = True

@@ -1,0 +1,190 @@
+"""Packs a program for workers in other processes, with the surroundings that its code expects."""
+
+import dis
+import functools
+import importlib
+import io
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+import cloudpickle
+
+from raymr.errors import UsageError
+from raymr.job import Batched, Job, each
+from raymr.modules import Pickler, user_file, user_modules
+from raymr.tasks.program import Program
+
+_OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
+"""Variables that Ray sets for each worker."""
+_registering = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """A program, and the driver's surroundings when it was submitted. It is never written down."""
+
+    program: bytes = field(repr=False)
+    folder: str
+    path: tuple[str, ...]
+    variables: Mapping[str, str] = field(repr=False)
+
+
+def ship(program: Program) -> bytes:
+    """Packs a program, or says which variable keeps it from being pickled."""
+    parts = [(role, code) for job in program.jobs for role, code in code_of(job)]
+    modules = {getattr(code, "__module__", None) for _, code in parts}
+    try:
+        data = _dumps(program, modules)
+    except Exception as error:
+        culprits = (_culprit(f"The {role}", code, modules, set()) for role, code in parts)
+        raise UsageError(
+            f"{next(filter(None, culprits), 'The job')} cannot be pickled for the workers "
+            f"({error}). Create it in the __init__ of a class, which each worker builds itself."
+        ) from None
+    variables = {name: v for name, v in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
+    return pickle.dumps(
+        Shipment(data, os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
+    )
+
+
+class Surroundings:
+    """Makes a warm worker look as the driver did, and keeps it from running stale modules."""
+
+    def __init__(self) -> None:
+        self._current: Shipment | None = None
+        self._path, self._count = list(sys.path), 0
+        self._loaded: dict[str, tuple[str, object]] = {}
+
+    def enter(self, shipment: Shipment) -> None:
+        """Takes on a job's surroundings."""
+        if shipment is self._current:
+            return
+        moved = self._current is None or self._current.path != shipment.path
+        if moved or any(_version(path) != version for path, version in self._loaded.values()):
+            for name in self._loaded:
+                sys.modules.pop(name, None)
+            self._loaded, self._count = {}, 0
+        importlib.invalidate_caches()
+        sys.path[:] = dict.fromkeys([*shipment.path, *self._path])
+        with suppress(OSError):
+            os.chdir(shipment.folder)
+        for name in os.environ.keys() - shipment.variables.keys():
+            if not name.startswith(_OWN_VARIABLES):
+                del os.environ[name]
+        os.environ.update(shipment.variables.items() - os.environ.items())
+        self._current = shipment
+
+    def note_imports(self) -> None:
+        """Notes the user's modules that have been imported since the last call."""
+        if len(sys.modules) != self._count:
+            self._count = len(sys.modules)
+            for name, path in user_modules().items():
+                if name != "__main__":
+                    self._loaded.setdefault(name, (path, _version(path)))
+
+
+def _version(path: str) -> object:
+    with suppress(OSError):
+        return (stat := os.stat(path)).st_mtime_ns, stat.st_size
+    return None
+
+
+def code_of(job: Job) -> Iterator[tuple[str, Any]]:
+    """The user's functions and classes in a job, each with its role."""
+    for role in ("mapper", "combiner", "reducer", "partitioner"):
+        for code in each(getattr(job, role)):
+            code = code.function if isinstance(code, Batched) else code
+            if callable(code):
+                yield role, code
+
+
+class _JobPickler(Pickler):
+    """Sends the functions of a job's own modules by value, with their globals as they are now.
+
+    A job then behaves the same whether its file is run or imported. Classes stay by reference,
+    so that a worker has one class of each name.
+    """
+
+    def __init__(self, file: io.BytesIO, modules: set[str | None]) -> None:
+        super().__init__(file, 5)
+        self._modules = modules
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, FunctionType) and obj.__module__ in self._modules:
+            module = sys.modules.get(obj.__module__)
+            with _registering:
+                if (
+                    user_file(module)
+                    and obj.__module__ not in cloudpickle.list_registry_pickle_by_value()
+                ):
+                    cloudpickle.register_pickle_by_value(module)
+                    try:
+                        return cloudpickle.Pickler.reducer_override(self, obj)
+                    finally:
+                        cloudpickle.unregister_pickle_by_value(module)
+        return super().reducer_override(obj)
+
+
+def _dumps(value: Any, modules: set[str | None]) -> bytes:
+    _JobPickler(file := io.BytesIO(), modules).dump(value)
+    return file.getvalue()
+
+
+def _culprit(name: str, value: Any, modules: set[str | None], seen: set[int]) -> str | None:
+    """Describes the innermost variable that cannot be pickled."""
+    if id(value) in seen:
+        return None
+    seen.add(id(value))
+    with suppress(Exception):
+        _dumps(value, modules)
+        return None
+    for variable, inner in variables_of(value):
+        if found := _culprit(f"{name} uses {variable!r}, which", inner, modules, seen):
+            return found
+    return name
+
+
+def variables_of(value: Any) -> Iterator[tuple[str, Any]]:
+    """What a function, class or object refers to by name."""
+    if isinstance(value, FunctionType):
+        used = (name for code in codes_in(value.__code__) for name in _global_names(code))
+        yield from (
+            (n, value.__globals__[n]) for n in dict.fromkeys(used) if n in value.__globals__
+        )
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
+            with suppress(ValueError):
+                yield name, cell.cell_contents
+        arguments = value.__code__.co_varnames[: value.__code__.co_argcount]
+        yield from zip(reversed(arguments), reversed(value.__defaults__ or ()))
+        yield from (value.__kwdefaults__ or {}).items()
+    elif isinstance(value, functools.partial):
+        yield from [("func", value.func), ("args", value.args), *value.keywords.items()]
+    elif isinstance(value, MethodType):
+        yield from [("self", value.__self__), (value.__name__, value.__func__)]
+    elif hasattr(value, "__dict__"):
+        yield from (
+            (n, v)
+            for n, v in vars(value).items()
+            if n not in ("__dict__", "__weakref__", "_abc_impl")
+        )
+
+
+def codes_in(code: CodeType) -> Iterator[CodeType]:
+    """A code object and those nested in it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    return (
+        op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    )

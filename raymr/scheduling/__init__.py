@@ -1,0 +1,1 @@
+"""Decides who runs what. Pure: events and the time in, decisions out."""

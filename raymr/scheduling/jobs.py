@@ -1,0 +1,186 @@
+"""One job inside the scheduler: its live attempts, its allowances for faults, and how it ends."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from raymr.scheduling.graph import Graph, Stage, Task
+from raymr.scheduling.messages import (
+    Assignment,
+    Attempt,
+    Entry,
+    Failed,
+    Failure,
+    Finished,
+    JobSpec,
+    Lost,
+)
+from raymr.scheduling.pace import Run
+from raymr.scheduling.status import StageStatus, State, Status
+
+MOST_CRASHES = 25
+MOST_LOSSES = 50
+
+
+class JobState:
+    """A job from its submission until its owner has seen it end."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
+        self.graph = Graph(spec)
+        self.state: State = "running"
+        self.runs: dict[str, Run] = {}
+        """By worker."""
+        self.holders: set[str] = set()
+        """The workers that have its code loaded; once it is over, those that it waits for."""
+        self.not_before = 0.0
+        self.backups = 0
+        self._failure: Failure | None = None
+        self._first_attempts = self._retries = self._recovered = self._memory_kills = 0
+
+    @property
+    def has_room(self) -> bool:
+        """Whether it runs fewer tasks than it may. Backups do not count."""
+        return self._first_attempts < self.spec.workers
+
+    @property
+    def ended(self) -> bool:
+        """Whether it is over, and no worker is busy with it any more."""
+        return self.state != "running" and not self.runs and not self.holders
+
+    def replay(self, entry: Entry) -> None:
+        """Applies one entry of its journal."""
+        if isinstance(entry, Lost):
+            self.graph.lose(entry)
+        elif self.graph.wants(entry.attempt):
+            self.graph.win(entry)
+            self._check_done()
+        self._recovered = sum(stage.done for stage in self.graph.stages)
+
+    def assign(self, task: Task) -> Assignment:
+        """A new attempt of a task."""
+        stage = task.stage
+        assert stage.basis is not None
+        attempt = Attempt(self.spec.id, stage.index, task.index, task.started, stage.basis)
+        inputs = {need.index: need.outputs for need in stage.needs}
+        return Assignment(attempt, stage.spec.payloads[task.index], inputs)
+
+    def start(self, attempt: Attempt, worker: str, now: float) -> Run:
+        """Notes that a worker runs an attempt."""
+        task = self.graph.task(attempt)
+        run = Run(attempt, worker, now, backup=bool(task.active), patience=2**task.stalls)
+        task.runs += (run,)
+        task.started = max(task.started, attempt.number + 1)
+        task.stage.began = now if task.stage.began is None else task.stage.began
+        self.runs[worker] = run
+        self._first_attempts += not run.backup
+        self.backups += run.backup
+        return run
+
+    def leave(self, run: Run) -> None:
+        """Notes that an attempt is over, and queues its task if that still needs one."""
+        task = self.graph.task(run.attempt)
+        task.runs = tuple(other for other in task.runs if other is not run)
+        task.stage.enqueue(task)
+        del self.runs[run.worker]
+        self._first_attempts -= not run.backup
+
+    def finish(self, report: Finished, run: Run | None, now: float) -> list[Run]:
+        """Makes a wanted attempt the winner. Returns the attempts that are now of no use."""
+        task = self.graph.task(report.attempt)
+        voided = self.graph.win(report)
+        if run is not None:
+            task.stage.pace.learn(run, report.size, now)
+        if task.stage.complete:
+            task.stage.finished = now
+        self._check_done()
+        rivals = self.runs.values() if voided else task.runs
+        return [rival for rival in rivals if not self.graph.wants(rival.attempt)]
+
+    def fail(self, report: Failed) -> None:
+        """Counts an attempt that raised."""
+        task = self.graph.task(report.attempt)
+        task.failures += 1
+        if report.final:
+            self.end(report.failure)
+        elif task.failures >= self.spec.attempts:
+            tries = f"{task.failures} attempt{'s' * (task.failures > 1)}"
+            message = f"{report.failure.message}\n{_name(task)} failed after {tries}."
+            self.end(replace(report.failure, message=message))
+        else:
+            self._retries += 1
+
+    def lose(self, report: Lost) -> bool:
+        """Counts a lost output. Returns whether it was news."""
+        task = self.graph.lose(report)
+        if task is None:
+            return False
+        task.losses += 1
+        self._retries += 1
+        if task.losses >= MOST_LOSSES:
+            problem = f"The output of {_name(task)} was lost or damaged {task.losses} times."
+            self.end(Failure(f"{problem} Check the disk that holds the scratch folder."))
+        return True
+
+    def crash(self, run: Run, out_of_memory: bool) -> None:
+        """Counts an attempt that died with its worker."""
+        task = self.graph.task(run.attempt)
+        task.crashes += 1
+        self._retries += 1
+        self._memory_kills += out_of_memory
+        if task.crashes >= MOST_CRASHES:
+            problem = f"The worker died {task.crashes} times while running {_name(task)}."
+            self.end(Failure(f'{problem} runner="inline" runs the same code in your own process.'))
+
+    def end(self, failure: Failure | None) -> None:
+        """Fails the job or, with no failure, cancels it."""
+        if self.state != "running":
+            return
+        if failure is not None and self._memory_kills:
+            note = (
+                f"Before this, Ray killed a worker {self._memory_kills} time(s) because its node "
+                "ran out of memory. Lower workers= or memory=, or hold less in your own code."
+            )
+            failure = replace(failure, message=f"{failure.message}\n{note}")
+        self.state, self._failure = "cancelled" if failure is None else "failed", failure
+
+    def status(self, now: float) -> Status:
+        """A snapshot. It shows the end only once no worker is busy with the job."""
+        leaders: dict[int, dict[int, Run]] = defaultdict(dict)
+        for run in sorted(self.runs.values(), key=lambda run: run.done):
+            if self.graph.wants(run.attempt):
+                leaders[run.attempt.stage][run.attempt.task] = run
+        stages = self.graph.stages
+        return Status(
+            self.state if self.ended else "running",
+            tuple(_stage_status(s, list(leaders[s.index].values()), now) for s in stages),
+            self._retries,
+            self.backups,
+            self._recovered,
+            self._failure,
+            stages[-1].outputs[0] if self.state == "done" else None,
+        )
+
+    def _check_done(self) -> None:
+        if self.graph.skipped > self.spec.skip_limit:
+            limit = self.spec.skip_limit
+            self.end(Failure(f"More than {limit:,} records are bad, and skip_bad_records={limit}."))
+        elif self.graph.stages[-1].complete:
+            self.state = "done"
+
+
+def _name(task: Task) -> str:
+    return f"{task.stage.spec.name} task {task.index}"
+
+
+def _stage_status(stage: Stage, runs: list[Run], now: float) -> StageStatus:
+    partly = sum(run.done / run.total for run in runs if run.total)
+    end = now if stage.finished is None else stage.finished
+    return StageStatus(
+        stage.spec.name,
+        len(stage.tasks),
+        stage.done,
+        len(runs),
+        stage.size + sum(run.done for run in runs),
+        (stage.done + partly) / len(stage.tasks),
+        0.0 if stage.began is None else end - stage.began,
+    )

@@ -1,0 +1,195 @@
+"""What goes into the scheduler and what comes out. Payloads and outputs are opaque bytes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+
+@dataclass(frozen=True, slots=True)
+class StageSpec:
+    """Tasks, and the earlier stages whose outputs they read."""
+
+    name: str
+    payloads: Sequence[bytes]
+    needs: tuple[int, ...] = ()
+    exclusive: bool = False
+    """Whether a stalled attempt must be gone before another starts."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobSpec:
+    """A job is done when its last stage is. That stage has one task and needs all the others."""
+
+    id: str
+    stages: tuple[StageSpec, ...]
+    workers: int
+    attempts: int = 3
+    backup_after: float | None = 10.0
+    skip_limit: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """One run of one task."""
+
+    job: str
+    stage: int
+    task: int
+    number: int
+    basis: int
+    """A digest of the outputs that it reads. Its own output is void if they change."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why an attempt or a job failed."""
+
+    message: str
+    kind: Literal["job", "input", "usage"] = "job"
+
+
+# What a worker reports of an attempt.
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    attempt: Attempt
+    output: bytes
+    digest: int
+    """Equal for two attempts only if they wrote the same records in the same way."""
+    size: int = 0
+    """The bytes that it read."""
+    skipped: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    attempt: Attempt
+    failure: Failure
+    final: bool = False
+    """Whether another attempt would fail in the same way."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """The attempt found that the output of an earlier task is missing or damaged."""
+
+    attempt: Attempt
+    stage: int
+    task: int
+    output: bytes
+
+
+Report: TypeAlias = Finished | Failed | Lost
+Entry: TypeAlias = Finished | Lost
+"""What the journal holds."""
+
+
+# Events.
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    spec: JobSpec
+    history: Sequence[Entry] = ()
+    reconnecting: bool = False
+    """Whether workers may be running attempts that an earlier coordinator gave them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Cancels a job or, with a failure, fails it."""
+
+    job: str
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    """The owner of an ended job has seen how it ended."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    worker: str
+    spare: bool = False
+    """A spare runs only the backups of stalled tasks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Died:
+    worker: str
+    out_of_memory: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """A worker is free. Its turn goes up by one each time, so that repeats can be told."""
+
+    worker: str
+    turn: int
+    report: Report | None = None
+    holds: frozenset[str] = frozenset()
+    """The jobs whose code it has loaded."""
+
+
+@dataclass(frozen=True, slots=True)
+class Beat:
+    """A busy worker is alive, and this is how far it has come."""
+
+    worker: str
+    turn: int
+    attempt: Attempt | None
+    ticks: int = 0
+    """Changes whenever the attempt gets anything done."""
+    done: int = 0
+    total: int = 0
+    preparing: bool = False
+    """Whether it is loading code or building a mapper or reducer class."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed."""
+
+
+Event: TypeAlias = Submit | Abort | Forget | Joined | Died | Request | Beat | Tick
+
+
+# Commands, and the answers to a Request.
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """Write this to the job's journal before answering anyone."""
+
+    job: str
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Kill:
+    worker: str
+
+
+Command: TypeAlias = Record | Kill
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    attempt: Attempt
+    payload: bytes
+    inputs: Mapping[int, Sequence[bytes]]
+    """The outputs of the stages that it needs."""
+
+
+@dataclass(frozen=True, slots=True)
+class Release:
+    """These jobs are over: close their mappers and reducers."""
+
+    jobs: frozenset[str]
+
+
+Instruction: TypeAlias = Assignment | Release

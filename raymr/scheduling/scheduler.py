@@ -1,0 +1,364 @@
+"""Gives the tasks of many jobs to workers, and decides what to do when they die or stall.
+
+Events may be lost, repeated or out of order. None of them costs more than O(log n), apart from
+the end of a stage or of a job.
+"""
+
+import heapq
+import math
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from raymr.scheduling.graph import Task
+from raymr.scheduling.jobs import JobState
+from raymr.scheduling.messages import (
+    Abort,
+    Attempt,
+    Beat,
+    Command,
+    Died,
+    Event,
+    Failed,
+    Finished,
+    Forget,
+    Instruction,
+    Joined,
+    Kill,
+    Record,
+    Release,
+    Report,
+    Request,
+    Submit,
+    Tick,
+)
+from raymr.scheduling.pace import Run
+from raymr.scheduling.status import Status
+
+STOP_GRACE = 0.6
+"""Seconds that a worker has to drop an attempt before it is killed."""
+RECONNECT = 0.6
+"""Seconds that a restarted coordinator leaves workers to say what they are running."""
+SILENCE = 10.0
+"""Seconds after which a worker that has no task and says nothing is killed."""
+LONGEST_RELEASE = 120.0
+MOST_LIVE_ATTEMPTS = 3
+MOST_SPARES = 8
+
+
+@dataclass(slots=True, eq=False)
+class _Worker:
+    id: str
+    spare: bool
+    seen: float
+    turn: int = -1
+    asked: float = 0.0
+    holds: frozenset[str] = frozenset()
+    given: Instruction | None = None
+    """The answer to this turn's request, kept to answer a repeat."""
+    run: Run | None = None
+    stop_by: float | None = None
+    killed: bool = False
+    due: float = math.inf
+
+
+class Scheduler:
+    """Feed it events with `handle`. Answer a worker's Request with `take`."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, JobState] = {}
+        self._workers: dict[str, _Worker] = {}
+        self._dead: set[str] = set()
+        self._timers: list[tuple[float, str]] = []
+        self._commands: list[Command] = []
+        # Queues without repeats. An entry may be out of date, and is checked when it is taken.
+        self._ready: OrderedDict[JobState, None] = OrderedDict()
+        self._stalled: OrderedDict[Task, JobState] = OrderedDict()
+        self._straggling: OrderedDict[Task, JobState] = OrderedDict()
+        self._reconnecting: list[JobState] = []
+        self._busy_spares = 0
+        self._start_allowance = 2 * SILENCE
+
+    def handle(self, event: Event, now: float) -> list[Command]:
+        """Applies an event, and returns what must be done about it."""
+        match event:
+            case Beat():
+                self._beat(event, now)
+            case Request():
+                self._request(event, now)
+            case Tick():
+                self._tick(now)
+            case Submit():
+                self._submit(event, now)
+            case Joined():
+                self._join(event, now)
+            case Died():
+                self._died(event, now)
+            case Abort() if (job := self._jobs.get(event.job)) and job.state == "running":
+                job.end(event.failure)
+                self._changed(job, now)
+            case Forget() if self.has_ended(event.job):
+                del self._jobs[event.job]
+        commands, self._commands = self._commands, []
+        return commands
+
+    def take(self, worker_id: str, turn: int, now: float) -> Instruction | None:
+        """What the worker that sent this turn's Request does next, or None if it must wait."""
+        worker = self._workers.get(worker_id)
+        if worker is None or worker.turn != turn or worker.killed:
+            return None
+        if worker.given is None and worker.run is None and worker.stop_by is None:
+            if over := frozenset(job for job in worker.holds if not self._running(job)):
+                worker.given, worker.asked = Release(over), now
+            elif found := self._next(worker, now):
+                job, task = found
+                worker.given = job.assign(task)
+                self._start(worker, job, worker.given.attempt, now)
+        return worker.given
+
+    def must_stop(self, beat: Beat) -> bool:
+        """The answer to a heartbeat: whether its attempt is of no use any more."""
+        worker = self._workers.get(beat.worker)
+        return worker is not None and worker.turn == beat.turn and worker.stop_by is not None
+
+    def spares_wanted(self) -> int:
+        """How many spares there should be: the busy ones, and one for each task left stalled."""
+        for task in [task for task, job in self._stalled.items() if not _needs_rescue(job, task)]:
+            del self._stalled[task]
+        return min(self._busy_spares + len(self._stalled), MOST_SPARES)
+
+    def has_ended(self, job: str) -> bool:
+        """Whether a job is over, and no worker is busy with it any more."""
+        return job in self._jobs and self._jobs[job].ended
+
+    def status(self, job: str, now: float) -> Status | None:
+        """A snapshot of a job, if it is known here."""
+        return self._jobs[job].status(now) if job in self._jobs else None
+
+    # Jobs.
+
+    def _running(self, job: str) -> JobState | None:
+        state = self._jobs.get(job)
+        return state if state is not None and state.state == "running" else None
+
+    def _submit(self, event: Submit, now: float) -> None:
+        if event.spec.id in self._jobs:
+            return
+        job = self._jobs[event.spec.id] = JobState(event.spec)
+        for entry in event.history:
+            job.replay(entry)
+        if event.reconnecting:
+            job.not_before = now + RECONNECT
+            self._reconnecting.append(job)
+        self._changed(job, now)
+
+    def _changed(self, job: JobState, now: float) -> None:
+        if job.state == "running":
+            self._ready.setdefault(job)
+            return
+        for run in job.runs.values():
+            self._stop(self._workers[run.worker], now)
+        # A worker that is busy with another job closes this one's classes afterwards.
+        idle = {id for id in job.holders if self._workers[id].run is None or id in job.runs}
+        job.holders = set() if job.state == "cancelled" else idle
+
+    def _report(self, report: Report, run: Run | None, now: float) -> None:
+        job = self._running(report.attempt.job)
+        if job is None or not job.graph.wants(report.attempt):
+            return
+        if isinstance(report, Finished):
+            for loser in job.finish(report, run, now):
+                self._stop(self._workers[loser.worker], now)
+            self._commands.append(Record(job.spec.id, report))
+        elif isinstance(report, Failed):
+            job.fail(report)
+        elif job.lose(report):
+            self._commands.append(Record(job.spec.id, report))
+        self._changed(job, now)
+
+    def _next(self, worker: _Worker, now: float) -> tuple[JobState, Task] | None:
+        # A stalled task goes first: its backup frees the worker that it is stuck on.
+        while self._stalled:
+            task, job = self._stalled.popitem(last=False)
+            if _needs_rescue(job, task):
+                return job, task
+        while self._ready and not worker.spare:
+            job, _ = self._ready.popitem(last=False)
+            may_start = job.state == "running" and job.has_room and now >= job.not_before
+            if may_start and (fresh := job.graph.next_task()):
+                self._ready[job] = None
+                return job, fresh
+        while self._straggling and not worker.spare:
+            task, job = self._straggling.popitem(last=False)
+            if _may_back_up(job, task) and job.has_room and self._straggles(job, task, now):
+                return job, task
+        return None
+
+    def _straggles(self, job: JobState, task: Task, now: float) -> bool:
+        after = job.spec.backup_after
+        if after is None or len(task.runs) != 1 or task.stage.spec.exclusive:
+            return False
+        return task.stage.pace.is_straggler(task.runs[0], after, now)
+
+    # Workers.
+
+    def _join(self, event: Joined, now: float) -> None:
+        if event.worker not in self._workers and event.worker not in self._dead:
+            self._workers[event.worker] = _Worker(event.worker, event.spare, now)
+            self._watch(self._workers[event.worker], now + self._start_allowance)
+
+    def _died(self, event: Died, now: float) -> None:
+        self._dead.add(event.worker)
+        if (worker := self._workers.get(event.worker)) is None:
+            return
+        run = worker.run
+        job = None if run is None or run.stopping else self._running(run.attempt.job)
+        self._leave(worker)
+        self._hold(worker, frozenset())
+        del self._workers[worker.id]
+        if job is not None and run is not None:
+            job.crash(run, event.out_of_memory)
+            self._changed(job, now)
+
+    def _request(self, request: Request, now: float) -> None:
+        worker = self._workers.get(request.worker)
+        if worker is None or request.turn < worker.turn:
+            return
+        worker.seen = now
+        if request.turn == worker.turn:
+            return
+        run, report = worker.run, request.report
+        self._leave(worker)
+        worker.turn, worker.asked = request.turn, now
+        self._hold(worker, request.holds)
+        self._watch(worker, now + SILENCE)
+        if report is not None:
+            self._report(report, run if run and run.attempt == report.attempt else None, now)
+
+    def _beat(self, beat: Beat, now: float) -> None:
+        worker = self._workers.get(beat.worker)
+        if worker is None or beat.turn < worker.turn:
+            return
+        worker.seen = now
+        if beat.attempt is None or worker.killed:
+            return
+        if worker.run is None or worker.run.attempt != beat.attempt:
+            self._adopt(worker, beat.turn, beat.attempt, now)
+        if (run := worker.run) is not None and not run.stopping:
+            job = self._jobs[run.attempt.job]
+            run.hear(beat, now, job.spec.backup_after)
+            if self._straggles(job, task := job.graph.task(run.attempt), now):
+                self._straggling[task] = job
+
+    def _adopt(self, worker: _Worker, turn: int, attempt: Attempt, now: float) -> None:
+        """Takes over an attempt that an earlier coordinator gave out."""
+        if worker.run is None and worker.stop_by is not None and worker.turn == turn:
+            return
+        self._leave(worker)
+        worker.turn = turn
+        job = self._jobs.get(attempt.job)
+        if job is not None:
+            rivals = job.graph.task(attempt).runs
+            wanted = job.state == "running" and job.graph.wants(attempt)
+            self._start(worker, job, attempt, now)
+            if wanted and not (rivals and job.spec.stages[attempt.stage].exclusive):
+                return
+        self._stop(worker, now)
+
+    def _hold(self, worker: _Worker, holds: frozenset[str]) -> None:
+        for name in worker.holds - holds:
+            if name in self._jobs:
+                self._jobs[name].holders.discard(worker.id)
+        for name in holds - worker.holds:
+            if job := self._running(name):
+                job.holders.add(worker.id)
+        worker.holds = holds
+
+    def _start(self, worker: _Worker, job: JobState, attempt: Attempt, now: float) -> None:
+        run = worker.run = job.start(attempt, worker.id, now)
+        self._busy_spares += worker.spare
+        self._hold(worker, worker.holds | {attempt.job})
+        if (after := job.spec.backup_after) is not None:
+            self._watch(worker, job.graph.task(attempt).stage.pace.stalls_at(run, after))
+
+    def _leave(self, worker: _Worker) -> None:
+        if (run := worker.run) is not None:
+            job = self._jobs[run.attempt.job]
+            job.leave(run)
+            self._busy_spares -= worker.spare
+            self._ready.setdefault(job)
+        worker.run = worker.given = worker.stop_by = None
+
+    def _stop(self, worker: _Worker, now: float) -> None:
+        if worker.stop_by is None:
+            worker.stop_by = now + STOP_GRACE
+            self._watch(worker, worker.stop_by)
+        if (run := worker.run) is not None:
+            run.stopping = True
+            job = self._jobs[run.attempt.job]
+            task = job.graph.task(run.attempt)
+            task.stage.enqueue(task)
+
+    # Timers. Each worker has one, which may fire early and is then set again.
+
+    def _watch(self, worker: _Worker, due: float) -> None:
+        if due < worker.due:
+            worker.due = due
+            heapq.heappush(self._timers, (due, worker.id))
+
+    def _tick(self, now: float) -> None:
+        for job in self._reconnecting:
+            self._ready.setdefault(job)
+        self._reconnecting = [job for job in self._reconnecting if job.not_before > now]
+        while self._timers and self._timers[0][0] <= now:
+            due, name = heapq.heappop(self._timers)
+            if (worker := self._workers.get(name)) and worker.due == due:
+                worker.due = math.inf
+                self._watch(worker, self._review(worker, now))
+
+    def _review(self, worker: _Worker, now: float) -> float:
+        """Acts on a worker whose timer fired, and returns when to look again."""
+        if worker.stop_by is not None:
+            deadline = worker.stop_by
+        elif worker.run is not None:
+            return self._review_run(worker, worker.run, now)
+        elif worker.turn < 0:
+            deadline = worker.seen + self._start_allowance
+        else:
+            closing = isinstance(worker.given, Release)
+            limit = worker.asked + LONGEST_RELEASE if closing else math.inf
+            deadline = min(worker.seen + SILENCE, limit)
+        if now < deadline and not worker.killed:
+            return deadline
+        if worker.turn < 0:
+            # On a machine where starting is merely slow, the next worker gets longer.
+            self._start_allowance = max(self._start_allowance, 2 * (now - worker.seen))
+        worker.killed = True
+        self._commands.append(Kill(worker.id))
+        return now + SILENCE
+
+    def _review_run(self, worker: _Worker, run: Run, now: float) -> float:
+        job = self._jobs[run.attempt.job]
+        if (after := job.spec.backup_after) is None:
+            return math.inf
+        task = job.graph.task(run.attempt)
+        if now < (deadline := task.stage.pace.stalls_at(run, after)):
+            return deadline
+        if not run.stalled:
+            run.stalled = True
+            task.stalls += 1
+        crowded = len(task.active) >= MOST_LIVE_ATTEMPTS or self._busy_spares >= MOST_SPARES
+        if task.stage.spec.exclusive or (crowded and run is task.active[-1] is not task.active[0]):
+            self._stop(worker, now)
+        if _needs_rescue(job, task):
+            self._stalled[task] = job
+        return now + min(after, 1.0)
+
+
+def _may_back_up(job: JobState, task: Task) -> bool:
+    return job.state == "running" and task.winner is None and task.stage.ready
+
+
+def _needs_rescue(job: JobState, task: Task) -> bool:
+    active = task.active
+    stuck = 0 < len(active) < MOST_LIVE_ATTEMPTS and all(run.stalled for run in active)
+    return stuck and _may_back_up(job, task)

@@ -1,0 +1,42 @@
+"""A snapshot of a job, as `Handle.status()` and the progress display show it."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from raymr.scheduling.messages import Failure
+
+State: TypeAlias = Literal["starting", "running", "done", "failed", "cancelled"]
+
+
+@dataclass(frozen=True)
+class StageStatus:
+    """How far one stage has come."""
+
+    name: str
+    tasks: int
+    done: int = 0
+    running: int = 0
+    bytes: int = 0
+    """Read so far, each task counted once."""
+    fraction: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Status:
+    """How far a job has come."""
+
+    state: State = "starting"
+    stages: tuple[StageStatus, ...] = ()
+    retries: int = 0
+    """Attempts that raised, died with their worker, or lost their output."""
+    backups: int = 0
+    recovered: int = 0
+    """Tasks that the journal showed to be finished."""
+    failure: Failure | None = None
+    output: bytes | None = None
+
+    @property
+    def ended(self) -> bool:
+        """Whether the job is over and nothing runs for it any more."""
+        return self.state not in ("starting", "running")

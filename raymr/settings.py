@@ -1,0 +1,139 @@
+"""Every setting, declared once: its keyword, --flag, RAYMR_ variable and TOML key."""
+
+import math
+import os
+import re
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from raymr.errors import UsageError, choices, show
+
+_UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a setting's value is read, from Python or from text."""
+
+    wanted: str
+    parse: Callable[[Any], Any]
+
+
+def _whole(least: int, most: int) -> Kind:
+    def parse(given: Any) -> int:
+        if not least <= (number := int(str(given))) <= most:
+            raise ValueError
+        return number
+
+    return Kind(f"a whole number from {least} to {most:,}", parse)
+
+
+def _one_of(*allowed: str) -> Kind:
+    return Kind(" or ".join(allowed), lambda given: allowed[allowed.index(given)])
+
+
+def _size(given: Any) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])(i?))?b?", str(given).strip().lower())
+    if not match:
+        raise ValueError
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2] or ""])
+    if size < 1:
+        raise ValueError
+    return size
+
+
+def _seconds(given: Any) -> float | None:
+    if str(given).lower() in ("none", "never"):
+        return None
+    if not 0 < (seconds := float(str(given))) < math.inf:
+        raise ValueError
+    return seconds
+
+
+def _switch(given: Any) -> bool:
+    return ("0", "1", "false", "true", "no", "yes", "off", "on").index(str(given).lower()) % 2 == 1
+
+
+SIZE = Kind("a size such as 256MB", _size)
+SECONDS = Kind("seconds above 0, or none", _seconds)
+SWITCH = Kind("true or false", _switch)
+TEXT = Kind("text", os.fsdecode)
+
+
+def _setting(default: Any, kind: Kind, meaning: str) -> Any:
+    return field(default=default, metadata={"kind": kind, "meaning": meaning})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a job runs. None stands for a value that raymr chooses."""
+
+    runner: str = _setting("ray", _one_of("ray", "inline"), "what runs the tasks")
+    address: str | None = _setting(None, TEXT, "the Ray to join; local starts a new one")
+    workers: int | None = _setting(None, _whole(1, 10_000), "how many tasks run at once")
+    memory: int | None = _setting(None, SIZE, "the memory budget of each worker")
+    split_size: int | None = _setting(None, SIZE, "bytes of input for each map task")
+    scratch: str | None = _setting(None, TEXT, "the folder for intermediate files")
+    output_format: str = _setting("parquet", _one_of("parquet", "text"), "the format of the output")
+    intermediate_format: str = _setting(
+        "arrow", _one_of("arrow", "parquet"), "the format of intermediate files"
+    )
+    overwrite: bool = _setting(False, SWITCH, "replace an earlier output, once the new is complete")
+    backup_after: float | None = _setting(
+        10.0, SECONDS, "seconds before a stalled or straggling task gets a second attempt"
+    )
+    attempts: int = _setting(3, _whole(1, 1000), "tries of a task whose code raises")
+    progress: bool | None = _setting(None, SWITCH, "show live progress on stderr")
+
+
+DECLARED = {declared.name: declared for declared in fields(Settings)}
+_ambient: ContextVar[Mapping[str, Any]] = ContextVar("raymr.settings")
+
+
+def resolve(keywords: Mapping[str, Any]) -> Settings:
+    """Keywords win over RAYMR_ variables, and those over the TOML file that `config` names."""
+    given = {**_ambient.get({}), **keywords}
+    config = given.pop("config", None) or os.environ.get("RAYMR_CONFIG")
+    values = _from_file(config) if config else {}
+    for name in DECLARED:
+        if text := os.environ.get(variable := f"RAYMR_{name.upper()}"):
+            values[name] = _parse(name, text, variable)
+    values.update({name: _parse(name, value, name) for name, value in given.items()})
+    return Settings(**values)
+
+
+@contextmanager
+def defaults(keywords: Mapping[str, Any]) -> Iterator[None]:
+    """Gives these keywords to every job run inside, so that flags reach an app's own jobs."""
+    token = _ambient.set(keywords)
+    try:
+        yield
+    finally:
+        _ambient.reset(token)
+
+
+def _from_file(path: str) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            table = tomllib.loads(file.read())
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the settings in {path}: {error}.") from None
+    return {name: _parse(name, value, f"{name} in {path}") for name, value in table.items()}
+
+
+def _parse(name: str, given: Any, origin: str) -> Any:
+    if name == "partitions":
+        raise UsageError("partitions belongs to the job: write Job(..., partitions=N).")
+    if name not in DECLARED:
+        raise UsageError(f"Unknown setting {origin}. {choices(name, DECLARED)}")
+    if given is None and DECLARED[name].default is None:
+        return None
+    kind: Kind = DECLARED[name].metadata["kind"]
+    try:
+        return kind.parse(given)
+    except (ValueError, TypeError):
+        raise UsageError(f"{origin} takes {kind.wanted}, not {show(given)}.") from None

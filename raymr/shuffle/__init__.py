@@ -1,0 +1,1 @@
+"""Key codes, partitioning, the Sorter and segments. Arrow in, Arrow out."""

@@ -1,0 +1,206 @@
+"""Sorts rows in the order of their key codes, with native kernels where the types allow."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymr.records.columns import Numbers, is_tuple, string_parts, to_python, valid
+from raymr.shuffle.codes import code, codes, invert
+from raymr.shuffle.hashing import canonical_floats
+
+_SIGN = np.uint64(1 << 63)
+_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
+
+
+@dataclass(frozen=True)
+class Ordering:
+    """The columns that rows sort by, each with whether it is descending."""
+
+    columns: tuple[tuple[str, bool], ...]
+
+    def __add__(self, other: "Ordering") -> "Ordering":
+        return Ordering(self.columns + other.columns)
+
+    def of(self, table: pa.RecordBatch) -> list[pa.Array]:
+        """These columns of a table."""
+        return [table.column(name) for name, _ in self.columns]
+
+    def indices(self, table: pa.RecordBatch) -> Numbers:
+        """The stable sort of a table."""
+        return sort_indices([(table.column(n), down) for n, down in self.columns], table.num_rows)
+
+    def codes(self, table: pa.RecordBatch) -> list[bytes]:
+        """The code of each row. For a few rows: it runs Python for each."""
+        parts = [
+            [invert(code(v)) if down else code(v) for v in to_python(table.column(name))]
+            for name, down in self.columns
+        ]
+        return [b"".join(row) for row in zip(*parts)]
+
+    def code_at(self, table: pa.RecordBatch, row: int) -> bytes:
+        """The code of one row."""
+        return self.codes(table.slice(row, 1))[0]
+
+    def starts(self, table: pa.RecordBatch) -> Numbers:
+        """The first row of each run of equal rows, in a sorted table."""
+        changes = np.zeros(table.num_rows, bool)
+        changes[:1] = True
+        for column in self.of(table):
+            for digit in digits(column):
+                if isinstance(digit, np.ndarray):
+                    changes[1:] |= digit[1:] != digit[:-1]
+                else:
+                    changes[1:] |= pc.not_equal(digit[1:], digit[:-1]).to_numpy(False)
+        return np.flatnonzero(changes)
+
+
+def digits(column: pa.Array) -> Iterator[Numbers | pa.Array]:
+    """Integer arrays and binary columns, with no nulls, that in turn sort as the codes do."""
+    kind = column.type
+    if pa.types.is_null(kind):
+        return
+    numbers = integers(column)
+    strings = kind in (pa.string(), pa.binary())
+    if numbers is None and not (strings or is_tuple(kind) or pa.types.is_floating(kind)):
+        yield codes(column)
+        return
+    if column.null_count:
+        yield valid(column).view(np.uint8)
+    if numbers is not None:
+        yield numbers
+    elif strings:
+        yield column.view(pa.binary()).fill_null(b"")
+    elif is_tuple(kind):
+        for item in column.flatten():
+            yield from digits(item)
+    else:
+        bits = canonical_floats(column).view(np.uint64)
+        yield np.where(bits >= _SIGN, ~bits, bits | _SIGN)
+
+
+def integers(column: pa.Array) -> Numbers | None:
+    """The integers that a column is stored as, with 0 for null, if they sort as its values do."""
+    kind, types = column.type, pa.types
+    if types.is_decimal128(kind) and len(column):
+        words = np.frombuffer(column.buffers()[1], np.int64, 2 * len(column), 16 * column.offset)
+        low, high = words[0::2], words[1::2]
+        if column.null_count:
+            low, high = low * valid(column), high * valid(column)
+        return low if np.array_equal(low >> 63, high) else None
+    if types.is_boolean(kind):
+        column = column.cast(pa.uint8())
+    elif types.is_temporal(kind) and not types.is_interval(kind):
+        column = column.view(pa.int64() if kind.bit_width == 64 else pa.int32())
+    elif not types.is_integer(kind):
+        return None
+    return np.asarray((column.fill_null(0) if column.null_count else column).to_numpy())
+
+
+def sort_indices(columns: Sequence[tuple[pa.Array, bool]], length: int) -> Numbers:
+    """The stable sort by these columns, each with whether it is descending."""
+    sort = _RadixSort(length)
+    for column, descending in columns:
+        for digit in digits(column) if sort.tied else ():
+            if isinstance(digit, np.ndarray):
+                sort.by(sort.pick(digit), descending)
+                continue
+            sort.by(sort.pick(_prefixes(digit)), descending, once=True)
+            if sort.tied:
+                sort.by(_ranks(digit.take(sort.pick(np.arange(length)))), descending)
+    return sort.order
+
+
+def stable_argsort(numbers: Numbers) -> Numbers:
+    """The stable sort of integers."""
+    if len(numbers) and numbers.min() >= 0 and (top := int(numbers.max())) < 256:
+        return np.argsort(numbers.astype(np.min_scalar_type(top)), kind="stable")
+    sort = _RadixSort(len(numbers))
+    sort.by(numbers, descending=False, last=True)
+    return sort.order
+
+
+class _RadixSort:
+    """Sorts by the leading bits first, then sorts only the rows that still tie.
+
+    NumPy sorts plain uint64 six times as fast as it finds an argsort, so each pass packs the
+    tied run, as many bits of the key as fit, and the row's place into one word.
+    """
+
+    def __init__(self, length: int) -> None:
+        self.order = np.arange(length)
+        self.tied = length if length > 1 else 0
+        self._places: Numbers | None = None
+        self._runs: Numbers | None = None
+
+    def pick(self, numbers: Numbers) -> Numbers:
+        """The entries for the rows that still tie, in their present order."""
+        if not self.tied:
+            return numbers[:0]
+        return numbers if self._places is None else numbers[self.order[self._places]]
+
+    def by(
+        self, numbers: Numbers, descending: bool, once: bool = False, last: bool = False
+    ) -> None:
+        """Breaks ties by one integer for each tied row; with `once`, by its leading bits only."""
+        if not self.tied:
+            return
+        words: Numbers = numbers.astype(np.uint64)
+        if descending:
+            np.subtract(numbers.max().astype(np.uint64), words, out=words)
+        else:
+            words -= numbers.min().astype(np.uint64)
+        left = int(words.max()).bit_length()
+        while left and self.tied:
+            place_bits = (self.tied - 1).bit_length()
+            run_bits = 0 if self._runs is None else int(self._runs[-1]).bit_length()
+            taken = min(left, 64 - place_bits - run_bits)
+            left -= taken
+            more = bool(left) and not once
+            packed = words >> left if more else np.right_shift(words, left, out=words)
+            if run_bits and self._runs is not None:
+                packed |= self._runs << taken
+            packed <<= place_bits
+            packed |= np.arange(self.tied, dtype=np.uint64)
+            packed.sort()
+            moves = (packed & (1 << place_bits) - 1).view(np.int64)
+            if self._places is None:
+                self.order = moves
+            else:
+                self.order[self._places] = self.order[self._places][moves]
+            if last and not more:
+                return
+            packed >>= place_bits
+            kept = self._keep_ties(packed)
+            if not more:
+                return
+            words = words[moves[kept]] & (1 << left) - 1
+
+    def _keep_ties(self, packed: Numbers) -> Numbers:
+        same = np.zeros(len(packed) + 1, bool)
+        np.equal(packed[1:], packed[:-1], out=same[1:-1])
+        kept = np.flatnonzero(same[1:] | same[:-1])
+        self._runs = np.cumsum(~same[kept], dtype=np.uint64) - np.uint64(1)
+        self._places = kept if self._places is None else self._places[kept]
+        self.tied = len(kept)
+        return kept
+
+
+def _prefixes(column: pa.Array) -> Numbers:
+    """The first 8 bytes of each value, as a number."""
+    offsets, data = string_parts(column)
+    padded = np.zeros(data.size + 8, np.uint8)
+    padded[: data.size] = np.frombuffer(data, np.uint8)
+    windows: Numbers = np.ndarray((data.size + 1,), ">u8", padded, strides=(1,))
+    words: Numbers = windows[offsets[:-1]].astype(np.uint64)
+    words &= _FIRST_BYTES.take(np.diff(offsets), mode="clip")
+    return words
+
+
+def _ranks(column: pa.Array) -> Numbers:
+    encoded = column.dictionary_encode()
+    ranks = np.empty(len(encoded.dictionary), np.int32)
+    ranks[pc.sort_indices(encoded.dictionary).to_numpy()] = np.arange(len(ranks))
+    return np.asarray(ranks[encoded.indices.to_numpy()])

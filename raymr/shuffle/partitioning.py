@@ -1,0 +1,121 @@
+"""Sends rows to partitions: writes a map's segment, and reads one partition of many segments.
+
+A hashed partition is the chunks labelled with its number. For a total order, maps write sorted
+runs labelled with key codes, and the ranges are chosen afterwards from samples of what they
+wrote, so no mapper runs twice and skew in its output is seen.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from raymr.records.columns import Numbers
+from raymr.shuffle.budget import Budget
+from raymr.shuffle.ordering import Ordering, stable_argsort
+from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, read_chunk, read_index
+from raymr.shuffle.sorter import take
+
+_LABEL_BYTES = 512
+"""Labels and bounds are cut to one length, so a label compares with a bound as its key does."""
+_SMALLEST_CHUNK = 32 << 10
+_SAMPLES_PER_RUN = 64
+
+
+@dataclass(frozen=True)
+class Span:
+    """The labels of one partition: from `low` up to, and without, `high`."""
+
+    low: bytes
+    high: bytes | None
+
+    @classmethod
+    def of_partition(cls, number: int) -> "Span":
+        """The span of a hashed partition."""
+        return cls(_label(number), _label(number + 1))
+
+    def meets(self, chunk: Chunk) -> bool:
+        """Whether some rows of the chunk may be in this span."""
+        return chunk.last >= self.low and (self.high is None or chunk.first < self.high)
+
+
+def write_partitioned(
+    writer: SegmentWriter, table: pa.RecordBatch, partitions: Numbers, budget: Budget
+) -> None:
+    """Writes each row under its partition's number, keeping their order."""
+    order = stable_argsort(partitions)
+    ends = np.cumsum(np.bincount(partitions.astype(np.intp, copy=False))).tolist()
+    for number, (start, end) in enumerate(pairwise([0, *ends])):
+        for chunk in take(table, order[start:end], budget.chunk) if end > start else ():
+            writer.write(chunk, _label(number), _label(number))
+
+
+def write_run(
+    writer: SegmentWriter, table: pa.RecordBatch, keys: Ordering, partitions: int, budget: Budget
+) -> list[tuple[bytes, float]]:
+    """Writes rows in key order. Returns sampled keys, each with the bytes it stands for."""
+    order = keys.indices(table)
+    # A chunk that a bound cuts is read twice, so each partition should span several.
+    size = min(budget.chunk, max(table.nbytes // (4 * partitions), _SMALLEST_CHUNK))
+    for chunk in take(table, order, size):
+        first, last = keys.code_at(chunk, 0), keys.code_at(chunk, chunk.num_rows - 1)
+        writer.write(chunk, first[:_LABEL_BYTES], last[:_LABEL_BYTES])
+    count = min(table.num_rows, max(_SAMPLES_PER_RUN, min(4 * partitions, 4096)))
+    picks = order[(2 * np.arange(count) + 1) * table.num_rows // (2 * count)]
+    sampled = table.select([name for name, _ in keys.columns]).take(picks)
+    return [(code[:_LABEL_BYTES], table.nbytes / count) for code in keys.codes(sampled)]
+
+
+def thin(samples: list[tuple[bytes, float]], count: int) -> list[tuple[bytes, float]]:
+    """At most `count` samples that stand for the same keys."""
+    if len(samples) <= count:
+        return samples
+    weight = sum(weight for _, weight in samples) / count
+    return [(code, weight) for code in _quantiles(samples, (np.arange(count) + 0.5) / count)]
+
+
+def choose_spans(samples: list[tuple[bytes, float]], partitions: int) -> list[Span]:
+    """Key ranges of about equal weight."""
+    bounds = _quantiles(samples or [(b"", 1)], np.arange(1, partitions) / partitions)
+    return [Span(low, high) for low, high in zip([b"", *bounds], [*bounds, None])]
+
+
+def find_chunks(
+    segments: Sequence[Segment], span: Span, tick: Callable[[], None]
+) -> list[tuple[Segment, Chunk]]:
+    """The chunks that one partition must read, in input order."""
+    found = []
+    for segment in segments:
+        tick()
+        found += [(segment, chunk) for chunk in read_index(segment) if span.meets(chunk)]
+    return found
+
+
+def read_span(segment: Segment, chunk: Chunk, span: Span, keys: Ordering) -> pa.RecordBatch:
+    """The rows of a chunk that are in the span."""
+    table = read_chunk(segment, chunk)
+    rows, code = range(table.num_rows), partial(keys.code_at, table)
+    start, end = 0, table.num_rows
+    if chunk.first < span.low:
+        start = bisect_left(rows, span.low, key=code)
+    if span.high is not None and chunk.last >= span.high:
+        end = bisect_left(rows, span.high, key=code)
+    if end - start == table.num_rows:
+        return table
+    # A slice would keep the whole chunk in memory, uncounted.
+    return pa.concat_batches([table.slice(start, end - start)])
+
+
+def _quantiles(samples: list[tuple[bytes, float]], shares: Numbers) -> list[bytes]:
+    codes, weights = zip(*sorted(samples))
+    totals = list(accumulate(weights))
+    places = np.searchsorted(totals, shares * totals[-1], side="right")
+    return [codes[place] for place in np.minimum(places, len(codes) - 1).tolist()]
+
+
+def _label(number: int) -> bytes:
+    return number.to_bytes(4)

@@ -1,0 +1,171 @@
+"""A segment: one attempt's output, as one file of chunks with an index at its end.
+
+Each chunk is a whole Arrow stream or Parquet file with its own schema and checksum. The index
+gives each chunk's first and last label (a partition number or a key code), so a reader takes
+only the byte ranges that it needs.
+"""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import TracebackType
+from typing import NamedTuple, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest
+
+from raymr.errors import JobError
+
+
+class Chunk(NamedTuple):
+    """One entry of a segment's index."""
+
+    offset: int
+    size: int
+    rows: int
+    checksum: int
+    first: bytes
+    last: bytes
+
+
+_END_MARKER = 8
+_INDEX = pa.schema(zip(Chunk._fields, [pa.uint64()] * 4 + [pa.binary()] * 2))
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Where a finished segment is, and what it must hold."""
+
+    path: str
+    rows: int
+    size: int
+    """The bytes of all chunks, which is also where the index starts."""
+    index_size: int
+    checksum: int
+    """Of the index, which has every chunk's checksum: equal segments have equal ones."""
+
+
+class Damaged(JobError):
+    """A file that an earlier task wrote is missing, cut off or changed."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(f"{path} is missing or damaged.")
+        self.path = path
+
+
+class SegmentWriter:
+    """Writes a segment under a name of its own, which it takes only once it is whole."""
+
+    def __init__(self, folder: str, format: str = "arrow") -> None:
+        self._path = os.path.join(folder, f"{uuid.uuid4().hex}.segment")
+        self._format = format
+        self._chunks: list[Chunk] = []
+        self._size = 0
+        with writing(self._path):
+            self._file = open(f"{self._path}.partial", "xb")  # noqa: SIM115
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: object, trace: TracebackType | None) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        with contextlib.suppress(OSError):
+            os.remove(self._file.name)
+
+    def write(self, table: pa.RecordBatch, first: bytes = b"", last: bytes = b"") -> None:
+        """Adds one chunk."""
+        if self._format == "parquet" and _survives_parquet(table.schema):
+            sink = pa.BufferOutputStream()
+            pq.write_table(pa.table(table), sink, compression="zstd", write_statistics=False)
+            data = sink.getvalue()
+        else:
+            data = _stream(table)
+        chunk = Chunk(self._size, data.size, table.num_rows, xxh3_64_intdigest(data), first, last)
+        self._chunks.append(chunk)
+        self._size += data.size
+        with writing(self._path):
+            self._file.write(data)
+
+    def finish(self) -> Segment:
+        """Ends the file and gives it its name."""
+        columns = list(zip(*self._chunks)) or [()] * len(_INDEX)
+        index = _stream(pa.record_batch(columns, schema=_INDEX))
+        with writing(self._path):
+            self._file.write(index)
+            self._file.close()
+            os.rename(self._file.name, self._path)
+        rows = sum(chunk.rows for chunk in self._chunks)
+        return Segment(self._path, rows, self._size, index.size, xxh3_64_intdigest(index))
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Turns a full disk or an unwritable folder into an error that names the path."""
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise JobError(f"Cannot write {path}: {reason}.") from error
+
+
+def read_index(segment: Segment) -> list[Chunk]:
+    """A segment's chunks, in the order written."""
+    data = _read(segment.path, segment.size, segment.index_size, segment.checksum)
+    return list(map(Chunk, *(column.to_pylist() for column in _table(data).columns)))
+
+
+def read_chunk(segment: Segment, chunk: Chunk) -> pa.RecordBatch:
+    """The rows of one chunk."""
+    return _table(_read(segment.path, chunk.offset, chunk.size, chunk.checksum))
+
+
+def read_all(segment: Segment) -> Iterator[pa.RecordBatch]:
+    """Every chunk's rows."""
+    return (read_chunk(segment, chunk) for chunk in read_index(segment))
+
+
+def _read(path: str, offset: int, size: int, checksum: int) -> pa.Buffer:
+    data = pa.allocate_buffer(size)
+    try:
+        with open(path, "rb") as file:
+            file.seek(offset)
+            whole = file.readinto(data) == size
+    except FileNotFoundError:
+        whole = False
+    if not whole or xxh3_64_intdigest(data) != checksum:
+        raise Damaged(path)
+    return data
+
+
+def _stream(table: pa.RecordBatch) -> pa.Buffer:
+    size = table.schema.serialize().size + pa.ipc.get_record_batch_size(table) + _END_MARKER
+    data = pa.allocate_buffer(size)
+    with pa.ipc.new_stream(pa.FixedSizeBufferWriter(data), table.schema) as writer:
+        writer.write_batch(table)
+    return data
+
+
+def _table(data: pa.Buffer) -> pa.RecordBatch:
+    if data[:4].to_pybytes() != b"PAR1":
+        return pa.ipc.open_stream(data).read_next_batch()
+    table = pq.ParquetFile(pa.BufferReader(data)).read(use_threads=False)
+    return pa.record_batch(
+        [column.combine_chunks() for column in table.columns], table.column_names
+    )
+
+
+def _survives_parquet(schema: pa.Schema) -> bool:
+    """Whether Parquet gives these types back unchanged. It has no seconds, unions or intervals."""
+
+    def survives(kind: pa.DataType) -> bool:
+        if pa.types.is_nested(kind):
+            fields = [kind.field(i).type for i in range(kind.num_fields)]
+            return bool(fields) and not pa.types.is_union(kind) and all(map(survives, fields))
+        odd = pa.types.is_interval(kind) or kind == pa.date64()
+        return not odd and getattr(kind, "unit", None) != "s"
+
+    return all(map(survives, schema.types))

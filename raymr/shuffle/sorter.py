@@ -1,0 +1,131 @@
+"""The Sorter, which combines, spills and merges, and the buffer that counts its memory."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+import pyarrow as pa
+
+from raymr.records.columns import Numbers
+from raymr.records.tables import concat, slices
+from raymr.shuffle.budget import Budget, cost
+from raymr.shuffle.merge import merge
+from raymr.shuffle.ordering import Ordering
+from raymr.shuffle.segments import Segment, SegmentWriter, read_all
+
+Combine: TypeAlias = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+_WORTH_COMBINING = 0.8
+_FAIR_TRIAL_ROWS = 50_000
+
+
+class Buffer:
+    """Holds rows up to a limit, combines them while that pays, and hands on what overflows."""
+
+    def __init__(
+        self, limit: int, combine: Combine | None, overflow: Callable[[pa.RecordBatch], None]
+    ) -> None:
+        self._limit, self._combine, self._overflow = limit, combine, overflow
+        self._tables: list[pa.RecordBatch] = []
+        self._cost = 0
+
+    def add(self, table: pa.RecordBatch) -> None:
+        """Takes rows, which come after all that it took before."""
+        if not table.num_rows:
+            return
+        self._tables.append(table)
+        self._cost += cost(table)
+        if self._cost >= self._limit and (held := self.drain()) is not None:
+            if self._combine is not None and cost(held) < self._limit // 2:
+                self._tables, self._cost = [held], cost(held)
+            else:
+                self._overflow(held)
+
+    def drain(self) -> pa.RecordBatch | None:
+        """Gives up all that it holds."""
+        if not self._tables:
+            return None
+        table = concat(self._tables)
+        self._tables, self._cost = [], 0
+        if self._combine is None:
+            return table
+        combined = self._combine(table)
+        if combined.num_rows > _WORTH_COMBINING * table.num_rows >= _FAIR_TRIAL_ROWS:
+            self._combine = None
+        return combined if combined.num_rows else None
+
+
+class Sorter:
+    """Takes tables, then gives their rows in order. Equal rows stay in the order they came."""
+
+    def __init__(
+        self,
+        ordering: Ordering,
+        budget: Budget,
+        folder: str,
+        combine: Combine | None = None,
+        tick: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._ordering, self._budget, self._folder, self._tick = ordering, budget, folder, tick
+        self._buffer = Buffer(budget.buffer, combine, self._spill)
+        self._runs: list[Segment] = []
+        self.rows = 0
+        """How many rows it gives, known once it has given the first."""
+        self.spilled = 0
+        """How many bytes it has written to disk."""
+
+    def add(self, table: pa.RecordBatch) -> None:
+        """Takes rows, which come after all that it took before."""
+        self._buffer.add(table)
+
+    def sorted(self) -> Iterator[pa.RecordBatch]:
+        """All rows in order, in tables of bounded size."""
+        held = self._buffer.drain()
+        if held is not None and not self._runs:
+            self.rows = held.num_rows
+            yield from take(held, self._ordering.indices(held), self._budget.batch)
+            return
+        if held is not None:
+            self._spill(held)
+            del held
+        self.rows = sum(run.rows for run in self._runs)
+        fan_in, start = self._budget.fan_in, 0
+        while (extra := len(self._runs) - fan_in) > 0:
+            # Only neighbours merge, to keep input order, and only as many as must.
+            start = start if start < len(self._runs) - 1 else 0
+            merged = slice(start, start + min(fan_in, extra + 1))
+            self._runs[merged] = [self._write(self._merge(self._runs[merged]))]
+            start += 1
+        yield from self._merge(self._runs)
+
+    def _spill(self, table: pa.RecordBatch) -> None:
+        order = self._ordering.indices(table)
+        self._runs.append(self._write(take(table, order, self._budget.chunk)))
+
+    def _write(self, tables: Iterable[pa.RecordBatch]) -> Segment:
+        with SegmentWriter(self._folder) as writer:
+            for table in tables:
+                self._tick()
+                for chunk in slices(table, self._budget.chunk):
+                    writer.write(chunk)
+            run = writer.finish()
+        self.spilled += run.size
+        return run
+
+    def _merge(self, runs: list[Segment]) -> Iterator[pa.RecordBatch]:
+        try:
+            for table, order in merge([read_all(run) for run in runs], self._ordering):
+                yield from take(table, order, self._budget.batch)
+        finally:
+            for run in runs:
+                with suppress(FileNotFoundError):
+                    os.remove(run.path)
+
+
+def take(table: pa.RecordBatch, rows: Numbers, size: int) -> Iterator[pa.RecordBatch]:
+    """These rows of a table, in pieces of about `size` bytes."""
+    step = max(1, table.num_rows * size // max(table.nbytes, table.num_rows, 1))
+    for start in range(0, len(rows), step):
+        piece = table.take(rows[start : start + step])
+        yield from slices(piece, size) if piece.nbytes > 2 * size else (piece,)

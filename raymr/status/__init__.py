@@ -1,0 +1,1 @@
+"""Shows what a job is doing and what it did."""

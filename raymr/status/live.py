@@ -1,0 +1,87 @@
+"""Live progress on stderr."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from raymr.scheduling.status import StageStatus, Status
+from raymr.status.wording import duration, faults, size
+
+_PLAIN_EVERY = 2.0
+_BOOKKEEPING = ("ranges", "align", "commit")
+
+
+@contextmanager
+def showing(status: Callable[[], Status], wanted: bool | None) -> Iterator[None]:
+    """Shows a job's progress while it runs: by default, only on a terminal or in a notebook."""
+    interactive = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    if not (interactive if wanted is None else wanted):
+        yield
+    elif interactive:
+        with _bars(status):
+            yield
+    else:
+        with _lines(status):
+            yield
+
+
+def _shown(status: Status) -> list[StageStatus]:
+    return [s for s in status.stages if s.running or not s.name.startswith(_BOOKKEEPING)]
+
+
+def _cells(stage: StageStatus) -> list[str]:
+    cells = [f"{stage.done:,}/{stage.tasks:,} tasks", "", "", ""]
+    if stage.bytes and stage.seconds:
+        cells[1:3] = size(stage.bytes), f"{size(stage.bytes / stage.seconds)}/s"
+    if stage.done == stage.tasks:
+        cells[3] = duration(stage.seconds)
+    elif stage.fraction:
+        cells[3] = f"{duration(stage.seconds * (1 - stage.fraction) / stage.fraction)} left"
+    return cells
+
+
+@contextmanager
+def _bars(status: Callable[[], Status]) -> Iterator[None]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+
+    started = time.monotonic()
+
+    def render() -> Table:
+        now, grid = status(), Table.grid(padding=(0, 2))
+        for stage in _shown(now):
+            grid.add_row(stage.name, ProgressBar(1, stage.fraction, width=20), *_cells(stage))
+        if not now.stages:
+            grid.add_row("starting", duration(time.monotonic() - started))
+        grid.caption, grid.caption_justify = faults(now.retries, now.backups), "left"
+        return grid
+
+    console = Console(stderr=True)
+    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False):
+        yield
+
+
+@contextmanager
+def _lines(status: Callable[[], Status]) -> Iterator[None]:
+    over = threading.Event()
+
+    def report() -> None:
+        now = status()
+        stages = ["  ".join([s.name, *filter(None, _cells(s))]) for s in _shown(now) if s.seconds]
+        parts = [*stages, faults(now.retries, now.backups)]
+        print("; ".join(filter(None, parts)) or "starting", file=sys.stderr)
+
+    def repeat() -> None:
+        while not over.wait(_PLAIN_EVERY):
+            report()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+    report()

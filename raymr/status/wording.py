@@ -1,0 +1,57 @@
+"""Sizes, times and counts as people read them, and the closing summary of a job."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raymr.result import Result
+
+
+def size(count: float) -> str:
+    """A number of bytes."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def duration(seconds: float) -> str:
+    """A length of time."""
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    minutes, hours = round(seconds / 60), seconds // 3600
+    return f"{minutes} min" if hours < 2 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    """A count with its noun."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def faults(retries: int, backups: int) -> str:
+    """The extra attempts that a job has needed, or nothing."""
+    counts = [
+        counted(retries, "retry", "retries") * bool(retries),
+        counted(backups, "backup") * bool(backups),
+    ]
+    return ", ".join(filter(None, counts))
+
+
+def summary(result: "Result", output: str | None) -> str:
+    """What a finished job did."""
+    stats = result.stats
+    where = f" to {output} ({counted(len(result.files), 'part')})" if output else ""
+    facts = [
+        f"read {counted(stats.input_records, 'record')} ({size(stats.input_bytes)})",
+        f"shuffled {size(stats.shuffled_bytes)}" * bool(stats.shuffled_records),
+        f"spilled {size(stats.spilled_bytes)}" * bool(stats.spilled_bytes),
+        f"wrote {counted(stats.output_records, 'record')}{where}",
+        faults(stats.retries, stats.backups),
+    ]
+    counters = [
+        f"  {name if name.isprintable() else ascii(name)}: {count:,}"
+        for name, count in result.counters.items()
+    ]
+    return "\n".join(
+        [f"Done in {duration(stats.seconds)}: {', '.join(filter(None, facts))}.", *counters]
+    )

@@ -1,0 +1,89 @@
+"""Runs one attempt of any task, and turns how it ended into a report."""
+
+import pickle
+import sys
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from raymr import task_context
+from raymr.errors import Error, InputError
+from raymr.records.pickling import forget_classes
+from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Report
+from raymr.shuffle.segments import Damaged
+from raymr.tasks.blame import UserCodeError, trace
+from raymr.tasks.committing import run_align, run_commit
+from raymr.tasks.mapping import run_gather, run_map
+from raymr.tasks.program import Program, TaskOutput
+from raymr.tasks.progress import Progress, Stopped
+from raymr.tasks.reducing import run_ranges, run_reduce
+from raymr.tasks.task import Task
+
+_KINDS = {
+    "map": run_map,
+    "ranges": run_ranges,
+    "reduce": run_reduce,
+    "gather": run_gather,
+    "align": run_align,
+    "commit": run_commit,
+}
+
+
+class LoadedJob:
+    """A job on one worker."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._instances: dict[type, Any] = {}
+        self.last_error: BaseException | None = None
+        forget_classes()
+
+    def run(self, assignment: Assignment, progress: Progress) -> Report | None:
+        """Runs an attempt. It has nothing to report if it was told to stop."""
+        task, attempt = (
+            Task(self._program, assignment, progress, self._instances),
+            assignment.attempt,
+        )
+        token = task_context.current.set(progress.context)
+        try:
+            outcome = _KINDS[task.stage.kind](task)
+        except Stopped:
+            return None
+        except Exception as error:
+            self.last_error = error
+            return _report(task, error)
+        finally:
+            task_context.current.reset(token)
+        task.output.counters = progress.context.counters
+        output = pickle.dumps(outcome or task.output)
+        return Finished(attempt, output, _digest(task.output), progress.total)
+
+    def close(self) -> None:
+        """Closes the instances of the user's classes."""
+        while self._instances:
+            kind, instance = self._instances.popitem()
+            try:
+                if hasattr(instance, "close"):
+                    instance.close()
+            except Exception as error:
+                print(f"{kind.__name__}.close() raised:\n{trace(error)}", file=sys.stderr)
+
+
+def _digest(output: TaskOutput) -> int:
+    segment = output.segment and output.segment.checksum
+    parts = [file.path for part in output.parts for file in part]
+    return xxh3_64_intdigest(repr((segment, parts, output.spans)).encode())
+
+
+def _report(task: Task, error: Exception) -> Report:
+    attempt = task.assignment.attempt
+    if isinstance(error, Damaged):
+        # A part that needed no rewrite is in two stages' outputs, and the first one wrote it.
+        for stage, outputs in sorted(task.assignment.inputs.items()):
+            for index, output in enumerate(outputs):
+                if error.path in pickle.loads(output).paths():
+                    return Lost(attempt, stage, index, output)
+    if not isinstance(error, Error):
+        return Failed(attempt, Failure(f"A {task.stage.kind} task failed:\n{trace(error)}"))
+    failure = Failure(str(error), "input" if isinstance(error, InputError) else "job")
+    return Failed(attempt, failure, final=not isinstance(error, UserCodeError | Damaged))

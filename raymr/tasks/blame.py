@@ -1,0 +1,91 @@
+"""Turns whatever user code raises into a message with its own traceback and the record."""
+
+import os
+import traceback
+from collections.abc import Callable, Iterable
+from types import TracebackType
+from typing import Generic, Self, TypeVar
+
+from raymr.errors import Error, JobError
+
+T = TypeVar("T")
+
+_ENGINE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
+_APPS = os.path.join(_ENGINE, "apps", "")
+_LONGEST_TRACE = 20_000
+
+
+class UserCodeError(JobError):
+    """User code raised. Unlike raymr's own errors, it may not do so on another attempt."""
+
+
+class _FromUpstream(BaseException):
+    """Carries an error in a step's input past user code, which must neither catch nor own it."""
+
+
+class Upstream(Generic[T]):
+    """The input of a step. Once it has failed, it fails for good and never looks exhausted."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self._items = iter(items)
+        self._error: BaseException | None = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        if self._error is None:
+            try:
+                return next(self._items)
+            except StopIteration:
+                raise
+            except BaseException as error:
+                self._error = error
+        raise _FromUpstream(self._error)
+
+
+class Blame:
+    """Around calls of user code: says which part failed, and on what."""
+
+    def __init__(self, role: str, where: Callable[[], str] = lambda: "") -> None:
+        self._role, self._where = role, where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        if isinstance(error, _FromUpstream):
+            raise error.args[0] from error.args[0].__cause__
+        if isinstance(error, Exception):
+            raise self.explain(error) from (error if _user_trace(error) else None)
+
+    def explain(self, error: BaseException) -> JobError:
+        """The error to fail the attempt with."""
+        where = f" on {where}" if (where := self._where()) else ""
+        if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
+            error = error.__cause__
+        if isinstance(error, Error) and _user_trace(error) is None:
+            return JobError(f"The {self._role} failed{where}. {error}")
+        return UserCodeError(
+            f"The {self._role} raised {type(error).__name__}{where}:\n{trace(error)}"
+        )
+
+
+def trace(error: BaseException) -> str:
+    """The traceback of an error, from the first frame of user code on."""
+    text = "".join(
+        traceback.format_exception(type(error), error, _user_trace(error) or error.__traceback__)
+    )
+    if len(text) > _LONGEST_TRACE:
+        text = f"{text[: _LONGEST_TRACE // 2]}\n...\n{text[-_LONGEST_TRACE // 2 :]}"
+    return text.rstrip().encode("utf-8", "backslashreplace").decode()
+
+
+def _user_trace(error: BaseException) -> TracebackType | None:
+    frames = error.__traceback__
+    while frames is not None:
+        path = frames.tb_frame.f_code.co_filename
+        if not path.startswith(_ENGINE) or path.startswith(_APPS):
+            break
+        frames = frames.tb_next
+    return frames

@@ -1,0 +1,116 @@
+"""The last tasks of a job: make the parts' schemas agree, check the counts, and commit."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from raymr.aggregates import Aggregate
+from raymr.errors import JobError
+from raymr.formats.manifest import Manifest, Part
+from raymr.formats.parts import FORMATS
+from raymr.records.batch import COLUMNS, Shape
+from raymr.records.plain import common_schema
+from raymr.shuffle.segments import Segment, read_index
+from raymr.tasks.layout import Layout, aggregates_of
+from raymr.tasks.program import Tally, TaskOutput, one_shape
+from raymr.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a finished job hands to its Result."""
+
+    manifest: Manifest
+    segments: tuple[Segment, ...] = ()
+    """The records of a job that has no named output."""
+
+
+def run_align(task: Task) -> None:
+    """Writes again those of its share of the parts whose schema is not the output's."""
+    outputs = task.outputs_of(task.stage.reads)
+    shape, schema = _describe(task, outputs)
+    parts = [part for output in outputs for part in output.parts]
+    start, stop = (len(parts) * index // task.stage.tasks for index in (task.index, task.index + 1))
+    for files in parts[start:stop]:
+        if [file.schema for file in files] != [schema]:
+            files = [task.part_writer().rewrite(shape, files, schema, task.progress.tick)]
+        task.output.parts.append(files)
+
+
+def run_commit(task: Task) -> Outcome:
+    """Sums up the job and, if it has a named output, publishes that."""
+    program = task.program
+    stages = [task.outputs_of(stage) for stage in range(len(program.stages) - 1)]
+    counters: Counter[str] = Counter()
+    for output in (output for outputs in stages for output in outputs):
+        counters.update(output.counters)
+    assert task.stage.reads is not None
+    last = stages[task.stage.reads]
+    shape, schema = _describe(task, last)
+    stats = _add_up(task, stages)
+    files = [file for output in stages[-1] for part in output.parts for file in part]
+    suffix = FORMATS[program.output_format].suffix
+    parts = tuple(Part(f"part-{n:05}{suffix}", f.rows, f.size) for n, f in enumerate(files))
+    manifest = Manifest(
+        program.id,
+        program.output_format,
+        shape,
+        schema,
+        parts,
+        dict(sorted(counters.items())),
+        stats,
+    )
+    if program.output is not None:
+        _check_count("wrote", stats["output_records"], "has", sum(file.rows for file in files))
+        program.output.publish(files, manifest, task.progress.tick)
+        return Outcome(manifest)
+    segments = tuple(output.segment for output in last if output.segment is not None)
+    for segment in segments:
+        read_index(segment)
+    return Outcome(manifest, segments)
+
+
+def _add_up(task: Task, stages: list[list[TaskOutput]]) -> dict[str, int]:
+    totals = [
+        {name: sum(getattr(o.tally, name) for o in outputs) for name in asdict(Tally())}
+        for outputs in stages
+    ]
+    for plan, total in zip(task.program.stages, totals):
+        if plan.reads is not None and plan.kind == "reduce":
+            sent = totals[plan.reads]["shuffled_records"]
+            _check_count("shuffled out", sent, "took in", total["received_records"])
+        elif plan.reads is not None and plan.kind in ("map", "gather"):
+            _check_count(
+                "wrote", totals[plan.reads]["output_records"], "read", total["input_records"]
+            )
+    assert task.stage.reads is not None
+    summed = ("shuffled_records", "shuffled_bytes", "spilled_bytes")
+    return {
+        "input_records": totals[0]["input_records"],
+        "input_bytes": totals[0]["input_bytes"],
+        **{name: sum(total[name] for total in totals) for name in summed},
+        "output_records": totals[task.stage.reads]["output_records"],
+    }
+
+
+def _check_count(did: str, sent: int, then: str, received: int) -> None:
+    if sent != received:
+        raise JobError(
+            f"The job {did} {sent:,} records but {then} {received:,}, so it has no result."
+        )
+
+
+def _describe(task: Task, outputs: list[TaskOutput]) -> tuple[Shape, pa.Schema]:
+    """The shape and schema of the output. Where it has no records, the job says what it can."""
+    outputs = [output for output in outputs if output.tally.output_records] or outputs
+    files = [file for output in outputs for part in output.parts for file in part]
+    schema = common_schema(file.schema for file in files)
+    shape = one_shape(output.shape for output in outputs)
+    if shape is not None:
+        return shape, schema
+    job = task.job
+    if isinstance(job.reducer, Aggregate) or (job.key is None and not aggregates_of(job)):
+        return Shape.PAIR, pa.schema(dict.fromkeys(COLUMNS[Shape.PAIR], pa.null()))
+    keys = Layout(job, task.program.sources(task.stage.link)).key_names
+    return Shape.ROW, pa.schema(dict.fromkeys([*keys, *aggregates_of(job)] or ["key"], pa.null()))

@@ -1,0 +1,183 @@
+"""The map task: source, mapper, then the shuffle or the output."""
+
+import operator
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raymr.aggregates import Aggregate
+from raymr.errors import JobError, describe, show
+from raymr.formats.stored import read_segments, share, whole_segments
+from raymr.job import Batched, for_source
+from raymr.records.batch import Batch, Shape
+from raymr.records.columns import Numbers, to_column, to_python
+from raymr.records.tables import concat, table_of
+from raymr.shuffle.codes import code
+from raymr.shuffle.grouping import Groups
+from raymr.shuffle.hashing import hash_partitions
+from raymr.shuffle.partitioning import thin, write_partitioned, write_run
+from raymr.shuffle.slabs import slabs
+from raymr.shuffle.sorter import Buffer, Combine, take
+from raymr.tasks.aggregation import Aggregation, combine_values
+from raymr.tasks.blame import Blame
+from raymr.tasks.collect import as_pair, records_of
+from raymr.tasks.layout import KEY, VALUE, Fields, Layout, aggregates_of
+from raymr.tasks.program import one_shape
+from raymr.tasks.steps import map_records, map_tables, reduce_records
+from raymr.tasks.task import Task
+
+
+def run_map(task: Task) -> None:
+    """Maps one split."""
+    source, batches = _read(task)
+    task.progress.context.source = source
+    mapped = _map(task, source, _counted(task, batches))
+    if task.job.shuffles:
+        _shuffle(task, source, mapped)
+    else:
+        task.write(mapped)
+
+
+def run_gather(task: Task) -> None:
+    """Copies a share of a map-only job's records, to give it the number of parts it asks for."""
+    task.write(_counted(task, _read(task)[1]))
+
+
+def partition_of(partitioner: Callable[[Any, int], int], key: Any, partitions: int) -> int:
+    """Calls a custom partitioner."""
+    with Blame("partitioner", lambda: f"the key {show(key)}"):
+        number = partitioner(key, partitions)
+        if not hasattr(number, "__index__") or not 0 <= operator.index(number) < partitions:
+            raise JobError(
+                f"It returned {describe(number)}, not a number from 0 to {partitions - 1}."
+            )
+    return operator.index(number)
+
+
+def _read(task: Task) -> tuple[str | None, Iterator[Batch]]:
+    if task.stage.reads is None:
+        source, split = pickle.loads(task.assignment.payload)
+        reader = task.program.readers[source]
+    else:
+        earlier = task.outputs_of(task.stage.reads)
+        shape = one_shape(o.shape for o in earlier if o.tally.output_records) or Shape.PAIR
+        segments = [output.segment for output in earlier if output.segment is not None]
+        source, split = None, share(whole_segments(segments), task.index, task.stage.tasks)
+        reader = partial(read_segments, shape)
+    task.progress.total = sum(piece.weight for piece in split)
+    return source, reader(split, task.program.budget)
+
+
+def _counted(task: Task, batches: Iterable[Batch]) -> Iterator[Batch]:
+    for batch in batches:
+        assert batch.origin is not None
+        task.output.tally.input_records += batch.origin.records
+        task.output.tally.input_bytes += batch.origin.weight
+        yield batch
+        task.progress.tick(batch.origin.weight)
+
+
+def _map(task: Task, source: str | None, batches: Iterator[Batch]) -> Iterator[Batch]:
+    job = task.job
+    mapper = for_source(job.mapper, source)
+    shape = Shape.ROW if for_source(job.key, source) is not None else Shape.PAIR
+    if isinstance(mapper, Batched):
+        yield from map_tables(task.call("mapper", mapper), batches, mapper.size)
+    elif mapper is not None:
+        wanted = shape if job.shuffles or shape is Shape.ROW else None
+        yield from map_records(task.call("mapper", mapper), batches, wanted)
+    else:
+        for batch in batches:
+            if batch.shape is Shape.ITEM and job.shuffles:
+                # Items may be pairs or rows of other classes. If not, the error names one.
+                yield from map_records(task.call("input", lambda item: [item]), [batch], shape)
+            else:
+                yield batch
+
+
+def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
+    job, output, budget = task.job, task.output, task.program.budget
+    layout = Layout(job, task.program.sources(task.stage.link))
+    aggregation = Aggregation(job, layout) if aggregates_of(job) else None
+    combine = (
+        None if job.sort_values else aggregation.combine if aggregation else _combiner(task, layout)
+    )
+    partitions = task.stage.partitions
+    samples: list[tuple[bytes, float]] = []
+
+    def write(table: pa.RecordBatch) -> None:
+        task.progress.tick()
+        if job.sort and partitions > 1:
+            samples.extend(write_run(writer, table, layout.by_key, partitions, budget))
+        else:
+            write_partitioned(writer, table, _partitions(task, table.column(KEY)), budget)
+
+    with task.segment_writer() as writer:
+        buffer = Buffer(budget.buffer if combine else budget.run(partitions), combine, write)
+        for batch in filter(len, batches):
+            fields = Fields(job, source, batch, output.columns)
+            for table in (
+                aggregation.start(fields) if aggregation else [layout.lay_out(fields, source)]
+            ):
+                output.key_types.add(str(table.column(KEY).type))
+                buffer.add(table)
+            output.shape = layout.shape_of(fields, batch.shape)
+            task.progress.tick()
+        if (rest := buffer.drain()) is not None:
+            write(rest)
+        output.segment = writer.finish()
+    output.tally.shuffled_records = output.segment.rows
+    output.tally.shuffled_bytes = output.segment.size
+    if samples:
+        codes, weights = zip(*thin(samples, max(256, 8 * partitions)))
+        with task.segment_writer() as writer:
+            writer.write(table_of({"code": to_column(codes), "weight": to_column(weights)}, 0))
+            output.samples = writer.finish()
+
+
+def _partitions(task: Task, keys: pa.Array) -> Numbers:
+    partitions, partitioner = task.stage.partitions, task.job.partitioner
+    if partitioner is None:
+        return hash_partitions(keys, partitions) if partitions > 1 else np.zeros(len(keys), np.intp)
+    groups = Groups.by([keys])
+    numbers = np.empty(len(groups), np.intp)
+    for start in range(0, len(groups), 10_000):
+        some = to_python(keys.take(groups.firsts[start : start + 10_000]))
+        numbers[start : start + len(some)] = [
+            partition_of(partitioner, k, partitions) for k in some
+        ]
+        task.progress.tick()
+    return np.asarray(numbers[groups.ids])
+
+
+def _combiner(task: Task, layout: Layout) -> Combine | None:
+    """The job's own combiner, where the shuffle holds just the values that it takes and gives."""
+    job = task.job
+    whole_rows = isinstance(job.reducer, Batched) and job.key is not None
+    if job.combiner is None or layout.is_join or whole_rows:
+        return None
+    if isinstance(job.combiner, Aggregate):
+        return partial(combine_values, job.combiner)
+    call = task.call("combiner", job.combiner)
+
+    def same_key(key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        for item in records_of(call.function(key, values)):
+            given, value = as_pair(item)
+            if given is not key and code(given) != code(key):
+                raise JobError(
+                    f"It changed the key to {show(given)}. A combiner must keep its key."
+                )
+            yield key, value
+
+    def combine(table: pa.RecordBatch) -> pa.RecordBatch:
+        grouped = take(table, Groups.by([table.column(KEY)]).gathered(), call.budget.batch)
+        step = replace(call, function=same_key)
+        combined = [b.table() for b in reduce_records(step, slabs(grouped, layout.by_key), layout)]
+        return concat([t.rename_columns([KEY, VALUE]) for t in combined] or [table.slice(0, 0)])
+
+    return combine

@@ -1,0 +1,152 @@
+"""Checks a chain of jobs against its sources, and plans it into stages."""
+
+import math
+import pickle
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from raymr.errors import UsageError, choices
+from raymr.formats.output import Output
+from raymr.formats.source import LARGEST_SPLIT, TASKS_PER_WORKER, Demand, Source
+from raymr.job import MOST_PARTITIONS, Job, for_source, names
+from raymr.records.batch import Shape
+from raymr.scheduling.messages import JobSpec, StageSpec
+from raymr.settings import Settings
+from raymr.shuffle.budget import Budget
+from raymr.tasks.layout import Layout, aggregates_of, named_columns, needed_columns
+from raymr.tasks.program import Program, StagePlan
+
+_PARTITION_BYTES = 64 << 20
+
+Sources = Mapping[str | None, Source]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """How a chain is cut into tasks."""
+
+    stages: tuple[StagePlan, ...]
+    splits: tuple[bytes, ...]
+    """The payloads of the first stage."""
+
+
+def check(jobs: Sequence[Job], sources: Sources) -> None:
+    """Refuses a chain that does not fit its sources."""
+    for link, job in enumerate(jobs):
+        known = [name for name in sources if name is not None and link == 0]
+        for part in ("mapper", "key", "value"):
+            if isinstance(given := getattr(job, part), Mapping):
+                if not known:
+                    raise UsageError(f"A dict as {part} needs a dict of named sources to match.")
+                for name in given.keys() - known:
+                    raise UsageError(
+                        f"{part} names no source {name!r}. {choices(str(name), known)}"
+                    )
+        key_names = Layout(job, known or [None]).key_names
+        for name in aggregates_of(job) if isinstance(job.reducer, Mapping) else ():
+            if name in key_names:
+                raise UsageError(f"The key and an aggregate are both called {name!r}. Rename one.")
+    _check_columns(jobs[0], sources)
+
+
+def _check_columns(job: Job, sources: Sources) -> None:
+    everywhere: list[str] | None = []
+    for name, source in sources.items():
+        unmapped = job.shuffles and for_source(job.mapper, name) is None
+        columns = source.column_names() if unmapped else None
+        key = for_source(job.key, name)
+        if columns is not None and key is None and sorted(columns) != ["key", "value"]:
+            raise UsageError(
+                f"The job groups by key, and its input has {source.shape}s, not pairs. Give a "
+                f"mapper that yields pairs, or name a column with key=. {choices('', columns)}"
+            )
+        if columns is not None:
+            _need(names(key), columns)
+        known = columns is not None and key is not None and source.shape is not Shape.PAIR
+        everywhere = (
+            [*everywhere, *columns] if known and columns and everywhere is not None else None
+        )
+    if everywhere is not None:
+        _need(named_columns(job), everywhere)
+
+
+def _need(wanted: Sequence[str], columns: Sequence[str]) -> None:
+    for name in wanted:
+        if name not in columns:
+            raise UsageError(f"The input has no column {name!r}. {choices(name, columns)}")
+
+
+def outline(jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bool) -> Outline:
+    """Splits the sources, and lays out the stages."""
+    splits = [
+        (name, split)
+        for name, source in sources.items()
+        for split in source.splits(_demand(jobs[0], name, demand))
+    ] or [(next(iter(sources)), ())]
+    weight = sum(piece.weight for _, split in splits for piece in split)
+
+    def tasks_for(size: int, least: int) -> int:
+        rounds = max(least, math.ceil(weight / size / demand.workers))
+        return min(rounds * demand.workers, MOST_PARTITIONS)
+
+    stages: list[StagePlan] = []
+    for link, job in enumerate(jobs):
+        maps = tasks_for(LARGEST_SPLIT, TASKS_PER_WORKER) if link else len(splits)
+        if not job.shuffles and link:
+            maps = job.partitions or maps
+        partitions = (job.partitions or tasks_for(_PARTITION_BYTES, 1)) if job.shuffles else 0
+        mapping = len(stages)
+        stages.append(StagePlan("map", link, maps, mapping - 1 if link else None, partitions))
+        if job.sort and partitions > 1:
+            stages.append(StagePlan("ranges", link, 1, mapping, partitions))
+        if job.shuffles:
+            stages.append(StagePlan("reduce", link, partitions, mapping, partitions))
+        elif job.partitions not in (None, maps):
+            stages.append(StagePlan("gather", link, job.partitions or 1, mapping))
+    last = len(stages) - 1
+    if publishes:
+        stages[last] = replace(stages[last], publishes=True)
+        stages.append(
+            StagePlan("align", len(jobs) - 1, min(stages[last].tasks, demand.workers), last)
+        )
+    stages.append(StagePlan("commit", len(jobs) - 1, 1, last))
+    return Outline(tuple(stages), tuple(map(pickle.dumps, splits)))
+
+
+def program_of(
+    id: str, jobs: Sequence[Job], sources: Sources, plan: Outline, settings: Settings,
+    demand: Demand, output: Output | None,
+) -> Program:  # fmt: skip
+    """What the workers run."""
+    assert settings.memory is not None
+    readers = {name: s.reader(_demand(jobs[0], name, demand)) for name, s in sources.items()}
+    return Program(
+        id,
+        tuple(jobs),
+        plan.stages,
+        readers,
+        Budget(settings.memory),
+        demand.scratch,
+        output,
+        settings.output_format,
+        settings.intermediate_format,
+    )
+
+
+def spec_of(id: str, plan: Outline, settings: Settings) -> JobSpec:
+    """What the scheduler runs."""
+    assert settings.workers is not None
+    chained = plan.stages[-1].link > 0
+    stages = []
+    for index, stage in enumerate(plan.stages):
+        final = stage.kind in ("align", "commit")
+        name = f"{stage.kind} {stage.link + 1}" if chained and not final else stage.kind
+        payloads = (b"",) * stage.tasks if index else plan.splits
+        first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
+        stages.append(StageSpec(name, payloads, tuple(range(first, index)), stage.kind == "commit"))
+    return JobSpec(id, tuple(stages), settings.workers, settings.attempts, settings.backup_after)
+
+
+def _demand(job: Job, source: str | None, demand: Demand) -> Demand:
+    has_mapper = for_source(job.mapper, source) is not None
+    return replace(demand, columns=needed_columns(job, source), has_mapper=has_mapper)

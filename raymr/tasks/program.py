@@ -1,0 +1,93 @@
+"""What a worker needs to run any task of a job, and what a task hands to later ones."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from raymr.errors import JobError
+from raymr.formats.output import Output
+from raymr.formats.parts import PartFile
+from raymr.formats.source import Reader
+from raymr.job import Job
+from raymr.records.batch import Shape
+from raymr.shuffle.budget import Budget
+from raymr.shuffle.partitioning import Span
+from raymr.shuffle.segments import Segment
+
+
+@dataclass(frozen=True)
+class StagePlan:
+    """What the tasks of one stage do."""
+
+    kind: Literal["map", "ranges", "reduce", "gather", "align", "commit"]
+    link: int
+    """Which job of the chain it belongs to."""
+    tasks: int
+    reads: int | None = None
+    """The stage whose records it takes. None stands for the sources."""
+    partitions: int = 0
+    """Of the shuffle that it writes or reads."""
+    publishes: bool = False
+    """Whether it writes the parts of a named output."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A planned chain of jobs, with the user's code."""
+
+    id: str
+    jobs: tuple[Job, ...]
+    stages: tuple[StagePlan, ...]
+    readers: Mapping[str | None, Reader]
+    budget: Budget
+    scratch: str
+    output: Output | None
+    output_format: str
+    intermediate_format: str
+
+    def sources(self, link: int) -> list[str | None]:
+        """The names of a job's sources, or [None]."""
+        return list(self.readers) if link == 0 else [None]
+
+
+@dataclass
+class Tally:
+    """What a task read and wrote."""
+
+    input_records: int = 0
+    input_bytes: int = 0
+    shuffled_records: int = 0
+    shuffled_bytes: int = 0
+    received_records: int = 0
+    spilled_bytes: int = 0
+    output_records: int = 0
+
+
+@dataclass
+class TaskOutput:
+    """What a task leaves for later stages. It holds no records and no object of the user's."""
+
+    shape: Shape | None = None
+    segment: Segment | None = None
+    parts: list[list[PartFile]] = field(default_factory=list)
+    """The files of each part that it wrote."""
+    samples: Segment | None = None
+    spans: list[Span] = field(default_factory=list)
+    key_types: set[str] = field(default_factory=set)
+    columns: set[str] = field(default_factory=set)
+    """Which of the columns that the job names it came across."""
+    counters: dict[str, int] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
+
+    def paths(self) -> list[str]:
+        """Its files."""
+        segments = [s.path for s in (self.segment, self.samples) if s is not None]
+        return segments + [file.path for part in self.parts for file in part]
+
+
+def one_shape(shapes: Iterable[Shape | None]) -> Shape | None:
+    """The shape of all of a stage's records, if it has any."""
+    found = sorted({shape for shape in shapes if shape is not None})
+    if len(found) > 1:
+        raise JobError(f"The job gave both {found[0]}s and {found[1]}s. It must give one kind.")
+    return found[0] if found else None

@@ -1,0 +1,147 @@
+"""The reduce task: segments, Sorter, reducer, output. Also the task that chooses key ranges."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from raymr.errors import JobError, show
+from raymr.job import Batched
+from raymr.records.batch import COLUMNS, Batch, Shape
+from raymr.records.columns import PICKLED, to_python
+from raymr.records.tables import columns_of, concat_columns, table_of
+from raymr.shuffle.ordering import Ordering
+from raymr.shuffle.partitioning import Span, choose_spans, find_chunks, read_span, thin
+from raymr.shuffle.segments import read_all
+from raymr.shuffle.slabs import Slab, slabs
+from raymr.shuffle.sorter import Combine, Sorter
+from raymr.tasks.aggregation import Aggregation
+from raymr.tasks.layout import KEY, Layout, aggregates_of, named_columns
+from raymr.tasks.mapping import partition_of
+from raymr.tasks.program import TaskOutput, one_shape
+from raymr.tasks.steps import reduce_records, reduce_tables
+from raymr.tasks.task import Task
+
+_MOST_SAMPLES = 200_000
+
+
+def run_ranges(task: Task) -> None:
+    """Cuts the keys that the maps wrote into ranges of about equal weight."""
+    samples: list[tuple[bytes, float]] = []
+    for output in task.outputs_of(task.stage.reads):
+        for table in read_all(output.samples) if output.samples else ():
+            samples += zip(*map(to_python, table.columns))
+        samples = thin(samples, _MOST_SAMPLES // 2) if len(samples) > _MOST_SAMPLES else samples
+        task.progress.tick()
+    task.output.spans = choose_spans(samples, task.stage.partitions)
+
+
+def run_reduce(task: Task) -> None:
+    """Reduces one partition."""
+    job, maps = task.job, task.outputs_of(task.stage.reads)
+    _check_columns(task, maps)
+    layout = Layout(job, task.program.sources(task.stage.link))
+    aggregation = Aggregation(job, layout) if aggregates_of(job) else None
+    within = aggregation.by_distinct + layout.by_value if aggregation else layout.by_value
+    tables = _fetch(task, maps, layout)
+    if job.sort_values and job.reducer is not None and _may_differ(maps):
+        tables = _first_keys(slabs(_sort(task, tables, layout.by_key), layout.by_key))
+    combine = aggregation.combine if aggregation and not job.sort_values else None
+    tables = _sort(task, tables, layout.by_key + within, combine)
+    if job.partitioner is not None and job.reducer is not None:
+        tables = map(partial(_check_partition, task), slabs(tables, layout.by_key))
+    if aggregation:
+        batches = aggregation.reduce(tables, task.program.budget)
+    elif job.reducer is None:
+        batches = map(partial(_restored, layout, one_shape(m.shape for m in maps)), tables)
+    elif isinstance(job.reducer, Batched):
+        call = task.call("reducer", job.reducer)
+        batches = reduce_tables(call, slabs(tables, layout.by_key), layout, job.reducer.size)
+    else:
+        assert callable(job.reducer)
+        call = task.call("reducer", job.reducer)
+        batches = reduce_records(call, slabs(tables, layout.by_key), layout)
+    task.write(batches)
+
+
+def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.RecordBatch]:
+    assert task.stage.reads is not None
+    ranged = task.job.sort and task.stage.partitions > 1
+    spans = task.outputs_of(task.stage.reads + 1)[0].spans if ranged else None
+    span = spans[task.index] if spans else Span.of_partition(task.index)
+    segments = [output.segment for output in maps if output.segment is not None]
+    chunks = find_chunks(segments, span, task.progress.tick)
+    task.progress.total = sum(chunk.size for _, chunk in chunks)
+    for segment, chunk in chunks:
+        table = read_span(segment, chunk, span, layout.by_key)
+        task.output.tally.received_records += table.num_rows
+        yield table
+        task.progress.tick(chunk.size // _FETCH_SHARE)
+
+
+_FETCH_SHARE = 5
+"""Fetching counts as a fifth of a reduce task's progress, and reducing as the rest."""
+
+
+def _sort(
+    task: Task, tables: Iterable[pa.RecordBatch], ordering: Ordering, combine: Combine | None = None
+) -> Iterator[pa.RecordBatch]:
+    progress, rows = task.progress, 0
+    sorter = Sorter(ordering, task.program.budget, task.program.scratch, combine, progress.tick)
+    for table in tables:
+        sorter.add(table)
+    fetched = progress.done
+    for table in sorter.sorted():
+        yield table
+        rows += table.num_rows
+        progress.done = fetched + (progress.total - fetched) * rows // sorter.rows
+        progress.tick()
+    if rows != sorter.rows:
+        raise JobError(
+            f"A sort took {sorter.rows:,} records and gave {rows:,}. Please report this."
+        )
+    task.output.tally.spilled_bytes += sorter.spilled
+
+
+def _restored(layout: Layout, shape: Shape | None, table: pa.RecordBatch) -> Batch:
+    assert shape is not None
+    table = layout.restore(table)
+    return Batch(shape, table if shape is Shape.ROW else table.select(COLUMNS[shape]))
+
+
+def _may_differ(maps: list[TaskOutput]) -> bool:
+    """Whether two keys may be equal and yet not look the same, as 1 and 1.0 or 0.0 and -0.0."""
+    kinds = {kind for output in maps for kind in output.key_types} - {"null"}
+    return len(kinds) > 1 or any(str(PICKLED) in k or "double" in k or "float" in k for k in kinds)
+
+
+def _first_keys(stream: Iterable[Slab]) -> Iterator[pa.RecordBatch]:
+    """Gives each row its group's first key, which a sort by value would otherwise lose."""
+    firsts = pa.nulls(0)
+    for slab in stream:
+        own = slab.table.column(KEY).take(slab.starts)
+        firsts = concat_columns([firsts[-1:], own[1:]]) if slab.continues else own
+        sizes = np.diff(slab.starts, append=slab.table.num_rows)
+        keys = firsts.take(np.repeat(np.arange(len(sizes)), sizes))
+        yield table_of(columns_of(slab.table) | {KEY: keys}, len(keys))
+
+
+def _check_partition(task: Task, slab: Slab) -> pa.RecordBatch:
+    """A partitioner that sends one key two ways would split its group without a sign."""
+    assert task.job.partitioner is not None
+    for key in to_python(slab.table.column(KEY).take(slab.starts[slab.continues :])):
+        if (number := partition_of(task.job.partitioner, key, task.stage.partitions)) != task.index:
+            raise JobError(
+                f"The partitioner sent the key {show(key)} to {task.index} and then to {number}. "
+                "It must depend on the key alone. Python's hash() of text differs between processes."
+            )
+    return slab.table
+
+
+def _check_columns(task: Task, maps: list[TaskOutput]) -> None:
+    seen = {name for output in maps for name in output.columns}
+    if any(output.tally.shuffled_records for output in maps):
+        for name in named_columns(task.job):
+            if name not in seen:
+                raise JobError(f"The job names the column {name!r}, and no record has it.")
