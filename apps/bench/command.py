@@ -1,0 +1,115 @@
+"""One run of the benchmark, from its flags to its exit code."""
+
+import json
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from . import datasets, report
+from .engines import ENGINES, Engine
+from .measuring import Case, compare
+from .options import BadUsage, Options, parse
+
+WARM_UP_SCALE = 0.005
+
+
+def main(argv: list[str]) -> int:
+    try:
+        options = parse(argv)
+    except SystemExit:
+        # argparse leaves this way after --help.
+        return 0
+    except BadUsage as error:
+        return _refuse(error)
+    try:
+        with _interruptible(), tempfile.TemporaryDirectory(prefix="raymr-bench-") as folder:
+            return _run(options, Path(folder))
+    except BadUsage as error:
+        return _refuse(error)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def _run(options: Options, folder: Path) -> int:
+    engines = _installed(options.engines)
+    cases = _cases(options, folder)
+    comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)
+    machine = report.this_machine(engines)
+    print(report.as_text(comparisons, machine, options.repeat))
+    if options.json:
+        results = report.as_json(comparisons, machine, options.scale)
+        options.json.write_text(json.dumps(results, indent=2) + "\n")
+    return 0 if all(comparison.passed for comparison in comparisons) else 1
+
+
+def _installed(chosen: list[Engine] | None) -> list[Engine]:
+    engines = []
+    for engine in chosen or ENGINES.values():
+        missing = f"{engine.name} is not installed. Add it with: pip install '{engine.requirement}'"
+        if engine.installed:
+            engines.append(engine)
+        elif chosen:
+            raise BadUsage(missing)
+        else:
+            print(missing, file=sys.stderr)
+    return engines
+
+
+def _cases(options: Options, folder: Path) -> list[Case]:
+    given = _given(options)
+    cache = options.data or folder
+    cases = []
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        for workload in options.workloads:
+            name = workload.dataset
+            files = given.get(name) or datasets.generated(name, options.scale, cache)
+            if not files:
+                raise BadUsage(f"{cache} holds an empty {name} folder. Delete it to make it anew.")
+            warm_up = datasets.generated(name, min(options.scale, WARM_UP_SCALE), folder)
+            cases.append(Case(workload, files, warm_up))
+    except OSError as error:
+        reason = error.strerror or error
+        raise BadUsage(f"Cannot write data in {cache}: {reason}. Name another --data.") from None
+    return cases
+
+
+def _given(options: Options) -> dict[str, list[Path]]:
+    given = {}
+    for name, path in {"text": options.text, "lineitem": options.lineitem}.items():
+        if path is not None:
+            given[name] = datasets.files_at(path)
+            if not given[name]:
+                raise BadUsage(f"--{name} takes a file or a folder of files, and {path} has none.")
+    for file in given.get("lineitem", []):
+        if not datasets.is_lineitem(file):
+            raise BadUsage(f"--lineitem takes Parquet with l_partkey and l_orderkey, not {file}.")
+    return given
+
+
+def _refuse(error: BadUsage) -> int:
+    print(f"raymr bench: {error}", file=sys.stderr)
+    return 2
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    # An engine is in a session of its own, so it outlives a signal that ends this process at once.
+    on_main = threading.current_thread() is threading.main_thread()
+    fatal = [
+        number
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if on_main and signal.getsignal(number) == signal.SIG_DFL
+    ]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)

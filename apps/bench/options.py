@@ -1,0 +1,123 @@
+"""The flags of `raymr bench`, and the checks that need no data read."""
+
+import argparse
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from .engines import ENGINES, Engine
+from .workloads import WORKLOADS, Workload
+
+T = TypeVar("T")
+
+# A wait of over 24 days overflows poll(), and no other number here has a use for more.
+LARGEST = 1_000_000
+
+
+class BadUsage(Exception):
+    """A flag or an input that is refused before any engine starts."""
+
+
+@dataclass(frozen=True)
+class Options:
+    workloads: list[Workload]
+    engines: list[Engine] | None
+    scale: float
+    repeat: int
+    timeout: float
+    data: Path | None
+    text: Path | None
+    lineitem: Path | None
+    json: Path | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadUsage(message)
+
+
+def parse(argv: list[str]) -> Options:
+    parser = _Parser(
+        prog="raymr bench",
+        description="Times the same jobs on raymr and its peers, and checks that they agree.",
+        epilog="Exit codes: 0 done, 1 the answers differ or raymr failed, 2 bad usage.",
+    )
+    add = parser.add_argument
+    add(
+        "--workloads",
+        type=_some_of(WORKLOADS),
+        default=list(WORKLOADS.values()),
+        metavar="A,B",
+        help=f"any of {', '.join(WORKLOADS)} (default: all)",
+    )
+    add(
+        "--engines",
+        type=_some_of(ENGINES),
+        metavar="A,B",
+        help=f"any of {', '.join(ENGINES)} (default: those installed)",
+    )
+    add(
+        "--scale",
+        type=_positive(float, "a number"),
+        default=1.0,
+        metavar="X",
+        help="size of the generated data; 1 is 38M words, 10M records to sort and 18M rows to "
+        "group (default: 1)",
+    )
+    add(
+        "--repeat",
+        type=_positive(int, "a whole number"),
+        default=1,
+        metavar="N",
+        help="timed runs of each job (default: 1)",
+    )
+    add(
+        "--timeout",
+        type=_positive(float, "a number"),
+        default=600.0,
+        metavar="SECONDS",
+        help="limit for each run; the first warm-up includes the engine's start (default: 600)",
+    )
+    add("--data", type=_path, metavar="DIR", help="keep the generated data here for the next time")
+    add("--text", type=_path, metavar="PATH", help="count the words of this UTF-8 file or folder")
+    add("--lineitem", type=_path, metavar="PATH", help="group this TPC-H lineitem, in Parquet")
+    add("--json", type=_writable, metavar="FILE", help="write the results here as well")
+    return Options(**vars(parser.parse_args(argv)))
+
+
+def _some_of(known: Mapping[str, T]) -> Callable[[str], list[T]]:
+    def convert(text: str) -> list[T]:
+        names = dict.fromkeys(name.strip() for name in text.split(","))
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return [known[name] for name in names]
+
+    return convert
+
+
+def _positive(kind: Callable[[str], float], wanted: str) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            if 0 < kind(text) <= LARGEST:
+                return kind(text)
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"takes {wanted} above 0, up to {LARGEST:,}, not {text!r}")
+
+    return convert
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _writable(text: str) -> Path:
+    path = _path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a file in a folder that exists")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"{text} is not writable")
+    return path
