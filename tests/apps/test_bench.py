@@ -1,0 +1,201 @@
+"""`raymr bench` on real engines at a tiny scale, and the check that their answers agree."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from raymr.apps import bench
+from raymr.apps.bench import datasets, process
+from raymr.apps.bench.answers import WrongOutput, read_answer
+from raymr.apps.bench.engines import ENGINES
+from raymr.apps.bench.workloads import WORKLOADS
+
+TINY = ["--scale", "0.0005"]
+ROWS = [("a", 1), ("b", 12), ("c", 3)]
+
+
+def write_parts(folder, *parts, types=("string", "int64")):
+    folder.mkdir()
+    schema = pa.schema(zip(("key", "value"), types))
+    for number, rows in enumerate(parts):
+        table = pa.Table.from_pylist([{"key": k, "value": v} for k, v in rows], schema)
+        pq.write_table(table, folder / f"part-{number:05}.parquet")
+    return folder
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    """Stands in for the engines. Each name maps to its runs: rows to write, or an error."""
+    script = {}
+
+    def run(self, workload, files, output):
+        reply = script[self._engine.name].pop(0)
+        if isinstance(reply, Exception):
+            raise reply
+        write_parts(output, reply)
+        return 1.0 if self._engine.name == "raymr" else 3.0
+
+    monkeypatch.setattr(process.EngineProcess, "run", run)
+    return script
+
+
+@pytest.fixture
+def nothing_left_behind(monkeypatch):
+    with tempfile.TemporaryDirectory() as folder:
+        homes = []
+        environment = process.environment
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        monkeypatch.setattr(process, "environment", lambda h: homes.append(h) or environment(h))
+        yield
+        assert homes and not any(home.exists() for home in homes)
+        assert os.listdir(folder) == []
+        for each in psutil.process_iter(["environ"]):
+            assert (each.info["environ"] or {}).get("HOME") not in map(str, homes)
+
+
+def test_both_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind):
+    code = bench.main([*TINY, "--data", str(tmp_path), "--json", str(tmp_path / "times.json")])
+
+    printed = capsys.readouterr().out
+    assert code == 0, printed
+    results = json.loads((tmp_path / "times.json").read_text())["workloads"]
+    assert {name: each["answers"] for name, each in results.items()} == dict.fromkeys(
+        WORKLOADS, "agree"
+    ), printed
+    text = "".join(Path(file).read_text() for file in results["wordcount"]["files"])
+    counted = write_parts(tmp_path / "counted", Counter(text.split()).items())
+    expected = vars(read_answer(counted, WORKLOADS["wordcount"]))
+    assert results["wordcount"]["engines"]["raymr"]["answer"] == expected
+    assert results["wordcount-batched"]["engines"]["raymr"]["answer"] == expected
+    assert results["sort"]["engines"]["raymr"]["answer"]["rows"] == 5000
+    assert results["groupby"]["engines"]["raymr"]["answer"]["rows"] == 300
+
+
+def test_a_peer_out_of_time_is_stopped_and_shown(capsys, nothing_left_behind):
+    flags = ["--engines", "ray-data", "--workloads", "sort", "--timeout", "0.01"]
+
+    assert bench.main([*TINY, *flags]) == 0
+    assert "timed out" in capsys.readouterr().out
+
+
+def test_an_error_in_an_engine_is_shown(monkeypatch, capsys, nothing_left_behind):
+    monkeypatch.setitem(ENGINES, "raymr", replace(ENGINES["raymr"], module="absent"))
+
+    assert bench.main([*TINY, "--engines", "raymr", "--workloads", "sort"]) == 1
+    assert "sort on raymr: ModuleNotFoundError" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "code", "shown"),
+    [
+        ([ROWS] * 3, [ROWS[::-1]] * 3, 0, "3.0x  agree"),
+        ([ROWS] * 3, [[*ROWS[:2], ("c", 4)]] * 3, 1, "-  differ"),
+        ([ROWS] * 3, [ROWS, ROWS, ROWS[:2]], 1, "changed from one run to the next"),
+        ([ROWS] * 3, [process.Failed("no luck")], 0, "wordcount on ray-data: no luck"),
+        ([process.Failed("no luck")], [ROWS] * 3, 1, "not compared"),
+        ([process.TimedOut("late")], [ROWS] * 3, 1, "timed out"),
+    ],
+)
+def test_the_exit_code_follows_the_answers(replies, capsys, ours, theirs, code, shown):
+    replies.update({"raymr": ours, "ray-data": theirs})
+
+    assert bench.main([*TINY, "--workloads", "wordcount", "--repeat", "2"]) == code
+    assert shown in capsys.readouterr().out
+
+
+def test_an_answer_ignores_order_parts_and_type_widths(tmp_path):
+    one = write_parts(tmp_path / "one", ROWS)
+    other = write_parts(tmp_path / "other", ROWS[2:], [], ROWS[:2], types=("large_string", "int8"))
+    (other / "_SUCCESS").write_text("{}")
+
+    assert read_answer(one, WORKLOADS["wordcount"]) == read_answer(other, WORKLOADS["wordcount"])
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (ROWS, ROWS[:2]),
+        ([("a", 1), ("b", 2)], [("a", 2), ("b", 1)]),
+        ([("a", 1), ("a", 1)], [("b", 1), ("b", 1)]),
+        ([("a", 12)], [("a1", 2)]),
+        ([("", 1)], [(None, 1)]),
+    ],
+)
+def test_other_rows_are_another_answer(tmp_path, right, wrong):
+    one, other = write_parts(tmp_path / "one", right), write_parts(tmp_path / "other", wrong)
+
+    assert read_answer(one, WORKLOADS["wordcount"]) != read_answer(other, WORKLOADS["wordcount"])
+
+
+@pytest.mark.parametrize("parts", [[ROWS[::-1]], [ROWS[1:], [], ROWS[:1]]])
+def test_a_sort_must_be_in_order_within_and_across_parts(tmp_path, parts):
+    with pytest.raises(WrongOutput, match="out of order"):
+        read_answer(write_parts(tmp_path / "out", *parts), WORKLOADS["sort"])
+
+
+@pytest.mark.parametrize("dataset", datasets.GENERATORS)
+def test_data_is_seeded_and_cached(tmp_path, monkeypatch, dataset):
+    (tmp_path / "again").mkdir()
+    first = datasets.generated(dataset, 0.0005, tmp_path)
+    again = datasets.generated(dataset, 0.0005, tmp_path / "again")
+    monkeypatch.delitem(datasets.GENERATORS, dataset)
+
+    assert [file.read_bytes() for file in first] == [file.read_bytes() for file in again]
+    assert datasets.generated(dataset, 0.0005, tmp_path) == first
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--workloads", "sort,shuffle"],
+        ["--engines", "hadoop"],
+        ["--scale", "nan"],
+        ["--repeat", "0"],
+        ["--text", "no/such/folder"],
+        ["--lineitem", __file__],
+        ["--data", __file__],
+        ["--json", "no/such/folder/times.json"],
+    ],
+)
+def test_bad_usage_is_refused_in_one_line(capsys, flags):
+    assert bench.main(flags) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert flags[0] in line
+
+
+def test_a_missing_peer_names_its_extra(replies, monkeypatch, capsys):
+    monkeypatch.setitem(ENGINES, "ray-data", replace(ENGINES["ray-data"], imports=("absent",)))
+    replies["raymr"] = [ROWS] * 2
+
+    assert bench.main([*TINY, "--workloads", "sort"]) == 0
+    assert "raymr[bench]" in capsys.readouterr().err
+    assert bench.main(["--engines", "ray-data"]) == 2
+    assert "raymr[bench]" in capsys.readouterr().err
+
+
+def test_an_engine_gets_its_own_ray_and_default_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "auto")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")
+    monkeypatch.setenv("RAYMR_WORKERS", "1")
+
+    variables = process.environment(tmp_path)
+
+    assert variables["RAY_ADDRESS"] == "local"
+    assert variables["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert variables["HOME"] == str(tmp_path)
+    assert "RAYMR_WORKERS" not in variables
+
+
+def test_importing_the_package_loads_no_engine():
+    code = f"import sys, {bench.__name__}; assert not {{'ray', 'pyarrow'}} & set(sys.modules)"
+
+    subprocess.run([sys.executable, "-c", code], check=True)
