@@ -134,7 +134,7 @@ def _check_partition(task: Task, slab: Slab) -> pa.RecordBatch:
         if (number := partition_of(task.job.partitioner, key, task.stage.partitions)) != task.index:
             raise JobError(
                 f"The partitioner sent the key {show(key)} to {task.index} and then to {number}. "
-                "It must depend on the key alone. Python's hash() of text differs between processes."
+                "It must depend on the key alone. hash() of text differs between processes."
             )
     return slab.table
 

@@ -1,0 +1,63 @@
+"""Keeps every test off the network and out of the user's home, and checks that none leaks."""
+
+import gc
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=2000
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Runs before any test module imports Ray. Subprocesses inherit all of it."""
+    home = tempfile.mkdtemp(prefix="home-")
+    config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+    for name in [name for name in os.environ if name.startswith("RAYMR_")]:
+        del os.environ[name]
+    os.environ.update(
+        HOME=home,
+        RAY_ADDRESS="local",
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        DO_NOT_TRACK="1",
+        AWS_EC2_METADATA_DISABLED="true",
+    )
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path_factory, monkeypatch):
+    """The scratch folder of every job in a test. Jobs run on two workers unless they say."""
+    folder = tmp_path_factory.mktemp("scratch")
+    monkeypatch.setenv("RAYMR_SCRATCH", str(folder))
+    monkeypatch.setenv("RAYMR_WORKERS", "2")
+    return folder
+
+
+@pytest.fixture
+def inline(monkeypatch):
+    """Makes the inline runner the default."""
+    monkeypatch.setenv("RAYMR_RUNNER", "inline")
+
+
+@pytest.fixture
+def leaves_no_scratch(scratch):
+    yield
+    gc.collect()
+    assert list(scratch.iterdir()) == []
