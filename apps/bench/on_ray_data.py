@@ -15,7 +15,9 @@ from .mappers import count_words, words
 
 @contextmanager
 def started() -> Iterator[None]:
-    ray.init(address="local", include_dashboard=False)
+    # Ray ends spare workers after an idle second, so they would go cold while an answer is checked.
+    stay_warm = {"idle_worker_killing_time_threshold_ms": 3_600_000}
+    ray.init(address="local", include_dashboard=False, _system_config=stay_warm)
     ray.data.DataContext.get_current().enable_progress_bars = False
     try:
         yield
