@@ -40,10 +40,10 @@ def _run(options: Options, folder: Path) -> int:
     cases = _cases(options, folder)
     comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)
     machine = report.this_machine(engines)
-    print(report.as_text(comparisons, machine, options.repeat))
     if options.json:
         results = report.as_json(comparisons, machine, options.scale)
         options.json.write_text(json.dumps(results, indent=2) + "\n")
+    print(report.as_text(comparisons, machine, options.repeat))
     return 0 if all(comparison.passed for comparison in comparisons) else 1
 
 

@@ -69,9 +69,9 @@ def parse(argv: list[str]) -> Options:
     add(
         "--repeat",
         type=_positive(int, "a whole number"),
-        default=1,
+        default=3,
         metavar="N",
-        help="timed runs of each job (default: 1)",
+        help="timed runs of each job, of which the first is often the slowest (default: 3)",
     )
     add(
         "--timeout",

@@ -19,7 +19,7 @@ from raymr.apps.bench.answers import WrongOutput, read_answer
 from raymr.apps.bench.engines import ENGINES
 from raymr.apps.bench.workloads import WORKLOADS
 
-TINY = ["--scale", "0.0005"]
+TINY = ["--scale", "0.0005", "--repeat", "1"]
 ROWS = [("a", 1), ("b", 12), ("c", 3)]
 
 
