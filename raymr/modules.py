@@ -1,12 +1,13 @@
 """Tells the user's own modules from installed ones, and pickles what workers cannot import."""
 
 import importlib.machinery
+import marshal
 import os
 import site
 import sys
 import sysconfig
 from functools import cache
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -48,6 +49,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles classes and functions by value where no worker could import them."""
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            # cloudpickle drops the file's name, and a traceback needs it.
+            return marshal.loads, (marshal.dumps(obj),)
         if isinstance(obj, type | FunctionType):
             module = sys.modules.get(obj.__module__)
             if module and (path := user_file(module)) and not _importable(module.__name__, path):

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 from raymr.errors import UsageError
 from raymr.runners.execution import Execution
-from raymr.runners.scratch import Scratch
 from raymr.runners.shipping import ship
 from raymr.scheduling.messages import Failure
 from raymr.scheduling.status import Status
 
 if TYPE_CHECKING:
     from raymr.runners.ray.pool import Pool
+    from raymr.runners.ray.start import OwnRay
 
 _TICK = 0.1
 _CANCEL_WAIT = 1.5
@@ -72,7 +72,7 @@ class _Session:
         """Identifies the connection that the pool was made on."""
         self._address: str | None = None
         self._connected = False
-        self._folder: Scratch | None = None
+        self._own: OwnRay | None = None
         self._runners: list[RayRunner] = []
         threading.Thread(target=self._serve, name="raymr", daemon=True).start()
 
@@ -134,7 +134,7 @@ class _Session:
         if self._pool is not None and self._ray is not _connection():
             self._drop()
         if not ray.is_initialized():
-            self._folder, self._connected, self._address = start.connect(address), True, address
+            self._own, self._connected, self._address = start.connect(address), True, address
         here = [None, "auto", self._address, ray.get_runtime_context().gcs_address]
         if address not in here and not (address == "local" and _connection().is_head()):
             raise UsageError(f"This process is not on {address}. Call ray.shutdown() first.")
@@ -155,18 +155,18 @@ class _Session:
             raise ConnectionError("Ray was shut down.")
 
     def _drop(self) -> None:
-        from raymr.runners.ray import start
+        import ray
 
         pool, alive = self._pool, self._ray is not None and self._ray is _connection()
-        connected, folder = self._connected, self._folder
-        self._pool = self._ray = self._folder = self._address = None
+        connected, own = self._connected, self._own
+        self._pool = self._ray = self._own = self._address = None
         self._connected = False
-        if alive and pool is not None and folder is None:
+        if alive and pool is not None:
             pool.close()
         if alive and connected:
-            start.disconnect(folder)
-        elif folder is not None:
-            folder.close()
+            ray.shutdown()
+        if own is not None:
+            own.clear()
 
 
 def _connection() -> Any:

@@ -3,24 +3,25 @@
 import logging
 import os
 import secrets
+import subprocess
+import sys
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 import ray
-from ray._private import node, ray_constants, services
+from ray._private import node, ray_constants, services, worker
 from ray._raylet import AuthenticationTokenLoader
 
 from raymr.errors import UsageError
 from raymr.runners import capacity
+from raymr.runners.ray import reaper
 from raymr.runners.scratch import Scratch
 
 _LONGEST_TEMP_ROOT = 20
 """Ray's socket paths, under the temp folder, must fit in about 100 bytes."""
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,19 +29,62 @@ _ENVIRONMENT = {
 }
 
 
-def connect(address: str | None) -> Scratch | None:
-    """Initialises Ray. If that starts one, returns the folder of its files.
+def _nothing(*_: Any, **__: Any) -> None:
+    pass
 
-    A Ray dies with the thread that started it, so call this on a thread that stays.
-    """
+
+# Ray has no option for any of these. The tests of safety show when a new Ray changes them.
+_PATCHES = [
+    # Ray reads these two when it is imported, which the user may have done already.
+    (ray_constants, "ENABLE_RAY_CLUSTER", False),
+    (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+    # The API server asks the cloud metadata addresses which cloud this is, whatever the settings.
+    (node.Node, "start_api_server", _nothing),
+    # The autoscaler's monitor has nothing to do on one machine, and slows the start.
+    (node.Node, "start_monitor", _nothing),
+]
+
+
+class OwnRay:
+    """A Ray that this process starts. It dies with the thread that does, so use one that stays."""
+
+    def __init__(self) -> None:
+        root = os.path.realpath(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
+        root = root if len(root) <= _LONGEST_TEMP_ROOT else os.path.realpath("/tmp")
+        self._folder = Scratch.create(root, secrets.token_hex(4))
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-P", reaper.__file__, str(os.getpid()), self._folder.path],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        with ExitStack() as stack:
+            stack.enter_context(
+                _variables(_ENVIRONMENT | _token(self._folder.path) | _same_hashes())
+            )
+            for owner, name, value in _PATCHES:
+                stack.enter_context(mock.patch.object(owner, name, value))
+            # Ray opens its temp folder to all users, so that lies inside the private one.
+            temp = os.path.join(self._folder.path, "r")
+            _init("local", num_cpus=capacity.cpus(), include_dashboard=False, _temp_dir=temp)
+
+    def clear(self) -> None:
+        """Removes what is left once Ray has been shut down."""
+        AuthenticationTokenLoader.instance().reset_cache()
+        self._folder.close()
+        self._reaper.kill()
+        self._reaper.wait()
+
+
+def connect(address: str | None) -> OwnRay | None:
+    """Initialises Ray: joins the one that Ray's own rules find, or else starts one."""
     try:
-        found = "://" in (address or "") or services.canonicalize_bootstrap_address(address)
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            if not found:
-                return _start()
-            if "://" in (address or os.environ.get("RAY_ADDRESS", "")):
-                raise ValueError("Ray Client addresses do not work. Run on a node of the cluster")
-            ray.init(address, **_QUIET)
+        if "://" in (address or os.environ.get("RAY_ADDRESS", "")):
+            raise ValueError("Ray Client addresses do not work, so run on a node of the cluster")
+        if (found := services.canonicalize_bootstrap_address(address)) is None:
+            return OwnRay()
+        _init(found)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         where = f"Ray at {address}" if address else "the Ray that is running here"
@@ -50,30 +94,10 @@ def connect(address: str | None) -> Scratch | None:
     return None
 
 
-def _start() -> Scratch:
-    root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
-    folder = Scratch.create(
-        root if len(root) <= _LONGEST_TEMP_ROOT else "/tmp", secrets.token_hex(4)
-    )
-    with ExitStack() as stack:
-        stack.enter_context(_variables(_ENVIRONMENT | _token(folder.path) | _same_hashes()))
-        # These are read when Ray is imported, which the user may have done already.
-        stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-        stack.enter_context(
-            mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
-        )
-        # The API server asks the cloud metadata addresses which cloud this is, whatever the
-        # settings. The autoscaler's monitor has nothing to do here. Ray has no option for either.
-        for name in ("start_api_server", "start_monitor"):
-            stack.enter_context(mock.patch.object(node.Node, name, _nothing))
-        ray.init(
-            "local",
-            num_cpus=capacity.cpus(),
-            include_dashboard=False,
-            _temp_dir=folder.path,
-            **_QUIET,
-        )
-    return folder
+def _init(address: str, **options: Any) -> None:
+    # Ray prints a paragraph to stdout for each worker that dies. The job's status counts them.
+    with mock.patch.object(worker, "listen_error_messages", _nothing):
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
 
 
 def _token(folder: str) -> dict[str, str]:
@@ -92,10 +116,6 @@ def _same_hashes() -> dict[str, str]:
     return {} if "PYTHONHASHSEED" in os.environ else {"PYTHONHASHSEED": "0"}
 
 
-def _nothing(*_: Any, **__: Any) -> None:
-    pass
-
-
 @contextmanager
 def _variables(values: dict[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
@@ -108,11 +128,3 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-def disconnect(folder: Scratch | None) -> None:
-    """Undoes `connect`."""
-    ray.shutdown()
-    if folder is not None:
-        AuthenticationTokenLoader.instance().reset_cache()
-        folder.close()
