@@ -74,6 +74,9 @@ class Scheduler:
         self._ready: OrderedDict[JobState, None] = OrderedDict()
         self._stalled: OrderedDict[Task, JobState] = OrderedDict()
         self._straggling: OrderedDict[Task, JobState] = OrderedDict()
+        self._idle: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
+        """The workers that wait for an instruction, and then the spares that do."""
+        self._releasing: list[str] = []
         self._reconnecting: list[JobState] = []
         self._busy_spares = 0
         self._start_allowance = 2 * SILENCE
@@ -113,7 +116,22 @@ class Scheduler:
                 job, task = found
                 worker.given = job.assign(task)
                 self._start(worker, job, worker.given.attempt, now)
+        if worker.given is not None:
+            self._idle[worker.spare].pop(worker.id, None)
         return worker.given
+
+    def dispatch(self, now: float) -> list[str]:
+        """Gives instructions to waiting workers, and returns those for whom `take` now has one."""
+
+        def served(name: str) -> bool:
+            return self.take(name, self._workers[name].turn, now) is not None
+
+        releasing, self._releasing = self._releasing, []
+        woken = [name for name in releasing if any(name in i for i in self._idle) and served(name)]
+        for idle in self._idle:
+            while idle and served(name := next(iter(idle))):
+                woken.append(name)
+        return woken
 
     def must_stop(self, beat: Beat) -> bool:
         """The answer to a heartbeat: whether its attempt is of no use any more."""
@@ -157,6 +175,7 @@ class Scheduler:
             return
         for run in job.runs.values():
             self._stop(self._workers[run.worker], now)
+        self._releasing += sorted(job.holders)
         # A worker that is busy with another job closes this one's classes afterwards.
         idle = {id for id in job.holders if self._workers[id].run is None or id in job.runs}
         job.holders = set() if job.state == "cancelled" else idle
@@ -230,6 +249,8 @@ class Scheduler:
         self._leave(worker)
         worker.turn, worker.asked = request.turn, now
         self._hold(worker, request.holds)
+        if not worker.killed:
+            self._idle[worker.spare][worker.id] = None
         self._watch(worker, now + SILENCE)
         if report is not None:
             self._report(report, run if run and run.attempt == report.attempt else None, now)
@@ -287,6 +308,7 @@ class Scheduler:
             self._busy_spares -= worker.spare
             self._ready.setdefault(job)
         worker.run = worker.given = worker.stop_by = None
+        self._idle[worker.spare].pop(worker.id, None)
 
     def _stop(self, worker: _Worker, now: float) -> None:
         if worker.stop_by is None:
@@ -333,6 +355,7 @@ class Scheduler:
             # On a machine where starting is merely slow, the next worker gets longer.
             self._start_allowance = max(self._start_allowance, 2 * (now - worker.seen))
         worker.killed = True
+        self._idle[worker.spare].pop(worker.id, None)
         self._commands.append(Kill(worker.id))
         return now + SILENCE
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from raymr.runners.journal import Journal
 from raymr.runners.ray.lifetime import die_with_parent
@@ -66,7 +67,7 @@ class Coordinator:
         self._scheduler, self._epoch = Scheduler(), uuid.uuid4().hex
         self._jobs: dict[str, tuple[Order, Journal]] = {}
         self._informed = asyncio.Event()
-        self._idle: dict[asyncio.Future[None], Request] = {}
+        self._idle: dict[str, asyncio.Event] = {}
         self._news = asyncio.Event()
         self._kills: list[str] = []
         self._printed = bytearray()
@@ -124,13 +125,15 @@ class Coordinator:
         self._handle(request)
         if any(map(self._scheduler.has_ended, self._jobs)):
             self._news.set()
-        given = asyncio.get_running_loop().create_future()
-        self._idle[given] = request
+        take = partial(self._scheduler.take, request.worker, request.turn)
+        instruction = take(self._now)
         self._dispatch()
-        if not given.done():
-            await asyncio.wait([given], timeout=POLL_SECONDS)
-        self._idle.pop(given, None)
-        instruction = self._scheduler.take(request.worker, request.turn, self._now)
+        if instruction is None:
+            given = self._idle[request.worker] = asyncio.Event()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(given.wait(), POLL_SECONDS)
+            self._idle.pop(request.worker, None)
+            instruction = take(self._now)
         shipment = None
         if isinstance(instruction, Assignment) and instruction.attempt.job not in request.holds:
             shipment = self._jobs[instruction.attempt.job][0].shipment
@@ -158,10 +161,9 @@ class Coordinator:
 
     def _dispatch(self) -> None:
         """Wakes the idle workers that have something to do."""
-        for given, request in list(self._idle.items()):
-            if self._scheduler.take(request.worker, request.turn, self._now) is not None:
-                given.set_result(None)
-                del self._idle[given]
+        for worker in self._scheduler.dispatch(self._now):
+            if worker in self._idle:
+                self._idle[worker].set()
 
     async def _flush(self, earlier: asyncio.Task[None] | None) -> None:
         """Writes all that gathered while the last write was under way, as one file for each job."""
