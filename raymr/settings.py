@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from typing import Any
 
 from raymr.errors import UsageError, choices, show
 
+_PREFIX = "RAYMR_"
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 
@@ -97,13 +99,24 @@ _ambient: ContextVar[Mapping[str, Any]] = ContextVar("raymr.settings")
 def resolve(keywords: Mapping[str, Any]) -> Settings:
     """Keywords win over RAYMR_ variables, and those over the TOML file that `config` names."""
     given = {**_ambient.get({}), **keywords}
-    config = given.pop("config", None) or os.environ.get("RAYMR_CONFIG")
+    config = given.pop("config", None) or os.environ.get(f"{_PREFIX}CONFIG")
     values = _from_file(config) if config else {}
-    for name in DECLARED:
-        if text := os.environ.get(variable := f"RAYMR_{name.upper()}"):
-            values[name] = _parse(name, text, variable)
+    values.update(_from_environment())
     values.update({name: _parse(name, value, name) for name, value in given.items()})
     return Settings(**values)
+
+
+def flag_of(name: str) -> str:
+    """The command-line form of a name."""
+    return f"--{name.replace('_', '-')}"
+
+
+def from_flags(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords among a command's arguments, checked along with the variables and the file."""
+    keywords = {n: _parse(n, v, flag_of(n)) for n, v in arguments.items() if n in DECLARED}
+    keywords["config"] = arguments.get("config")
+    resolve(keywords)
+    return keywords
 
 
 @contextmanager
@@ -116,12 +129,28 @@ def defaults(keywords: Mapping[str, Any]) -> Iterator[None]:
         _ambient.reset(token)
 
 
-def _from_file(path: str) -> dict[str, Any]:
+def _from_environment() -> Iterator[tuple[str, Any]]:
+    for variable, text in os.environ.copy().items():
+        if not (variable.startswith(_PREFIX) and text):
+            continue
+        name = variable.removeprefix(_PREFIX).lower()
+        if name in DECLARED:
+            yield name, _parse(name, text, variable)
+        # Only a near miss is refused: Kubernetes sets RAYMR_PORT for a service called raymr.
+        elif near := get_close_matches(name, DECLARED, n=1, cutoff=0.8):
+            offer = choices(variable, [_PREFIX + near[0].upper()])
+            raise UsageError(f"Unknown setting {variable}. {offer}")
+
+
+def _from_file(path: Any) -> dict[str, Any]:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"config takes the path of a TOML file, not {show(path)}.")
     try:
-        with open(path, encoding="utf-8-sig") as file:
+        with open(os.path.expanduser(path), encoding="utf-8-sig") as file:
             table = tomllib.loads(file.read())
     except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot read the settings in {path}: {error}.") from None
+        reason = getattr(error, "strerror", error)
+        raise UsageError(f"Cannot read the settings in {path}: {reason}.") from None
     return {name: _parse(name, value, f"{name} in {path}") for name, value in table.items()}
 
 
@@ -135,5 +164,5 @@ def _parse(name: str, given: Any, origin: str) -> Any:
     kind: Kind = DECLARED[name].metadata["kind"]
     try:
         return kind.parse(given)
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, OverflowError):
         raise UsageError(f"{origin} takes {kind.wanted}, not {show(given)}.") from None

@@ -8,12 +8,15 @@ import os
 import pkgutil
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from raymr.errors import Error, UsageError, choices, describe
 from raymr.job import Job
+from raymr.settings import flag_of
 
 SOURCE = "source"
 """A function with this parameter gets the input, and may run jobs on it itself."""
@@ -41,8 +44,8 @@ def load(app: str) -> Any:
         missing = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(
             f"{error.name}."
         )
-        problem = "there is no such module." if missing else f"\n{trace(error)}"
-        raise UsageError(f"Cannot load {where}: {problem}") from None
+        problem = " there is no such module." if missing else f"\n{trace(error)}"
+        raise UsageError(f"Cannot load {where}:{problem}") from None
     if not hasattr(module, name):
         jobs = [name for name, value in vars(module).items() if is_chain(value)]
         raise UsageError(
@@ -64,10 +67,8 @@ def is_chain(value: object) -> bool:
 
 def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> list[str]:
     """Gives the parser a flag for each parameter. Returns their names."""
-    group = parser.add_argument_group(
-        "the app's own flags", (inspect.getdoc(function) or "").replace("%", "%%")
-    )
-    parameters = inspect.signature(function, eval_str=True).parameters.values()
+    group = parser.add_argument_group("the app's own flags", inspect.getdoc(function))
+    parameters = inspect.signature(function).parameters.values()
     named = [
         p
         for p in parameters
@@ -75,18 +76,10 @@ def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> 
     ]
     for parameter in named:
         required = parameter.default is parameter.empty
-        hinted = [
-            *typing.get_args(parameter.annotation),
-            parameter.annotation,
-            type(parameter.default),
-        ]
-        kind = next((kind for kind in hinted if kind in (bool, int, float, str)), str)
-        options: dict[str, Any] = {"type": kind, "metavar": parameter.name.upper()}
-        if kind is bool:
-            options = {"action": argparse.BooleanOptionalAction}
-        elif list in (typing.get_origin(parameter.annotation), parameter.annotation):
-            options["action"] = "append"
-        flag = f"--{parameter.name.replace('_', '-')}"
+        options = _reading(parameter, inspect.unwrap(function).__globals__)
+        if not required and parameter.default not in (None, []):
+            options["help"] = f"default: {parameter.default}".replace("%", "%%")
+        flag = flag_of(parameter.name)
         try:
             group.add_argument(
                 flag,
@@ -100,6 +93,29 @@ def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> 
                 f"The app's parameter {parameter.name} clashes with {flag}. Rename it."
             ) from None
     return [parameter.name for parameter in named]
+
+
+def _reading(parameter: inspect.Parameter, namespace: dict[str, Any]) -> dict[str, Any]:
+    """How argparse reads a parameter: by its type hint, else by its default, else as text."""
+    hint = parameter.annotation
+    # One hint at a time, since another may name a type that is imported only for type checkers.
+    with suppress(Exception):
+        hint = eval(hint, namespace) if isinstance(hint, str) else hint
+    hinted = [*_types_in(hint), type(parameter.default)]
+    kind = next((kind for kind in hinted if kind in (bool, float, int, str, Path)), str)
+    if kind is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    options: dict[str, Any] = {"type": kind, "metavar": parameter.name.upper()}
+    if typing.get_origin(hint) is typing.Literal:
+        values = typing.get_args(hint)
+        options = {"type": type(values[0]), "choices": values}
+    return options | ({"action": "append"} if list in hinted else {})
+
+
+def _types_in(hint: Any) -> Iterator[Any]:
+    yield typing.get_origin(hint) or hint
+    for inner in typing.get_args(hint):
+        yield from _types_in(inner)
 
 
 def _import(where: str, named: bool) -> ModuleType:

@@ -1,8 +1,7 @@
 """`raymr cat`: prints an output as text."""
 
 import sys
-from collections.abc import Sequence
-from typing import BinaryIO
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -17,26 +16,27 @@ def main(argv: Sequence[str]) -> int:
     """Runs the command."""
     parser = Parser(prog="raymr cat", description="Prints the output of a job as text.")
     parser.add_argument("output", metavar="OUT", help="the folder that the job wrote")
-    print_records(read_result(parser.parse_args(argv).output), sys.stdout.buffer)
+    print_records(read_result(parser.parse_args(argv).output), sys.stdout.fileno())
     return 0
 
 
-def print_records(result: Result, stream: BinaryIO) -> None:
+def print_records(result: Result, descriptor: int) -> None:
     """Writes the records as the text format does, and any value that it would refuse as well."""
-    names = result.column_names()
     try:
-        if names is not None:
-            stream.write(tsv.header(names))
-        for batch in result.batches():
-            table = batch.table()
-            if names is not None:
-                columns = visible(table)
-                table = table_of(
-                    {n: columns.get(n, pa.nulls(len(batch))) for n in names}, len(batch)
-                )
-            stream.write(tsv.render(table, batch.shape))
-        stream.flush()
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.writelines(_text(result))
     except BrokenPipeError:
-        raise
+        pass  # The reader has had enough, as `head` does.
     except OSError as error:
         raise JobError(f"Cannot write to stdout: {error.strerror}.") from None
+
+
+def _text(result: Result) -> Iterator[pa.Buffer | bytes]:
+    if names := result.column_names():
+        yield tsv.header(names)
+    for batch in result.batches():
+        table = batch.table()
+        if names:
+            columns = visible(table)
+            table = table_of({n: columns.get(n, pa.nulls(len(batch))) for n in names}, len(batch))
+        yield tsv.render(table, batch.shape)

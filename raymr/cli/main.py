@@ -1,9 +1,11 @@
 """Picks the command, and turns how it ends into an exit code."""
 
 import argparse
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
@@ -16,31 +18,52 @@ _COMMANDS = {
     "cat": ("raymr.cli.cat", "print an output as text"),
     "bench": ("raymr.apps.bench", "time raymr beside Ray Data"),
 }
+_CLEAN_UP_SECONDS = 2.0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 when done, 1 if the job failed, 2 for bad usage or input, 130 if interrupted."""
     words = list(sys.argv[1:] if argv is None else argv)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _catch_signals()
     try:
-        if not words or words[0] not in _COMMANDS:
+        if not words:
+            _parser().print_help(sys.stderr)
+            return 2
+        if words[0] not in _COMMANDS:
             _parser().parse_args(words)
         code: int = import_module(_COMMANDS[words[0]][0]).main(words[1:])
     except (KeyboardInterrupt, Cancelled):
         print("raymr: interrupted.", file=sys.stderr)
         return 130
-    except BrokenPipeError:
-        # The reader has had enough, as `head` does. Nothing must flush to it at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except Error as error:
         print(f"raymr: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError | InputError) else 1
     return code
 
 
+def _catch_signals() -> None:
+    """SIGTERM acts as Ctrl-C. A quick repeat, as `timeout` sends, must not cut clean-up short."""
+    # Else Ray takes SIGTERM for a crash, and prints a C++ stack.
+    os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
+    caught = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal caught
+        if time.monotonic() - caught > _CLEAN_UP_SECONDS:
+            caught = time.monotonic()
+            raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = Parser(prog="raymr", description="MapReduce for Python, on Ray.")
+    parser = Parser(
+        prog="raymr",
+        description="MapReduce for Python, on Ray. To start: raymr run wordcount FILE...",
+        epilog="Exit codes: 0 done, 1 the job failed, 2 bad usage or input, 130 interrupted.",
+    )
     parser.add_argument("--version", action="version", version=f"raymr {version('raymr')}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, (_, meaning) in _COMMANDS.items():

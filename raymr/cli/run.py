@@ -4,8 +4,11 @@ import argparse
 import inspect
 import os
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any
 
 import raymr
@@ -23,39 +26,63 @@ _FORMATS = ("text", "files", "parquet")
 
 def main(argv: Sequence[str]) -> int:
     """Runs the command."""
-    parser = _parser()
-    # Whatever user code prints must not get in among the records.
-    records = os.fdopen(os.dup(1), "wb")
-    if not {"-h", "--help"} & set(argv):
-        sys.stdout.flush()
-        os.dup2(2, 1)
-        sys.stdout = sys.stderr
-    app = apps.load(named) if (named := _app_name(argv)) else None
+    started, parser = time.monotonic(), _parser()
+    with _stdout_to_stderr():
+        app = None if (named := _app_name(argv)) is None else apps.load(named)
     parameters = apps.add_flags(parser, app) if inspect.isfunction(app) else []
     arguments, unknown = parser.parse_known_intermixed_args(argv)
-    for flag in (word.split("=")[0] for word in unknown if word.startswith("-")):
-        raise UsageError(f"Unknown setting {flag}. {choices(flag, parser.flags())}")
-    given = {n: v for n, v in vars(arguments).items() if n in settings.DECLARED or n == "config"}
-    settings.resolve(given)
-    with settings.defaults(given):
-        flags = {n: vars(arguments)[f"app:{n}"] for n in parameters if f"app:{n}" in arguments}
-        result = _run(app, flags, _source(arguments), arguments)
-    with result:
-        if arguments.output is None:
-            from raymr.cli.cat import print_records
+    if unknown:
+        raise _unknown(unknown[0], parser)
+    given = settings.from_flags(vars(arguments))
+    flags = {n: vars(arguments)[f"app:{n}"] for n in parameters if f"app:{n}" in arguments}
+    with settings.defaults(given), _stdout_to_stderr(for_good=True) as stdout:
+        raymr.Job(partitions=arguments.partitions)  # Refuses a bad count before any job runs.
+        made = _call(app, flags, source := _source(arguments), arguments.output)
+        with _run(made, source, arguments) as result:
+            if arguments.output is None:
+                from raymr.cli.cat import print_records
 
-            print_records(result, records)
-    print(summary(result, arguments.output), file=sys.stderr)
+                print_records(result, stdout)
+    seconds, whole = time.monotonic() - started, not isinstance(made, raymr.Result)
+    print(summary(result, arguments.output, seconds, whole), file=sys.stderr)
     return 0
+
+
+@contextmanager
+def _stdout_to_stderr(for_good: bool = False) -> Iterator[int]:
+    """Keeps what user code prints from among the records. Gives the real stdout's descriptor.
+
+    User code may print until the process ends, from a thread or at exit: hence `for_good`.
+    """
+    stream, real = sys.stdout, os.dup(1)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    try:
+        yield real
+    finally:
+        if not for_good:
+            stream.flush()
+            sys.stdout = stream
+            os.dup2(real, 1)
+        os.close(real)
 
 
 def _app_name(argv: Sequence[str]) -> str | None:
     """The app, which must be known before its own flags can be."""
     parser = Parser(prog="raymr run", add_help=False)
-    parser.add_argument("app", nargs="?")
     _add_options(parser)
-    name: str | None = parser.parse_known_args(argv)[0].app
-    return name
+    rest = [word for word in parser.parse_known_args(argv)[1] if word not in ("-h", "--help", "--")]
+    if rest and rest[0].startswith("-"):
+        # The next word may be this flag's value, and must not be loaded as an app on a guess.
+        raise _unknown(rest[0], parser, " An app's own flags go after its name.")
+    return rest[0] if rest else None
+
+
+def _unknown(word: str, parser: Parser, hint: str = "") -> UsageError:
+    flag = word.split("=")[0]
+    near = get_close_matches(flag, parser.flags(), n=1, cutoff=0.7)
+    offer = choices(flag, near) if near else "See `raymr run --help`."
+    return UsageError(f"Unknown setting {flag}. {offer}{hint}")
 
 
 def _parser() -> Parser:
@@ -63,6 +90,7 @@ def _parser() -> Parser:
         prog="raymr run",
         usage="raymr run APP INPUT... [-o OUT] [options]",
         description="Runs an app on some files. Without -o, the records go to stdout as text.",
+        epilog="`raymr run APP --help` lists the app's own flags too.",
     )
     names = ", ".join(apps.bundled())
     parser.add_argument("app", metavar="APP", help=f"{names}, file.py[:name] or module:name")
@@ -88,7 +116,7 @@ def _add_options(parser: Parser) -> None:
     group.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     for name, declared in settings.DECLARED.items():
         kind, meaning = declared.metadata["kind"], declared.metadata["meaning"]
-        flag = f"--{name.replace('_', '-')}"
+        flag = settings.flag_of(name)
         if kind is settings.SWITCH:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
         else:
@@ -102,6 +130,8 @@ def _source(arguments: argparse.Namespace) -> "Source | Result":
     from raymr.formats.manifest import is_output
 
     inputs, chosen = arguments.inputs, arguments.input_format
+    if "-" in inputs:
+        raise UsageError("A task may run twice, so it cannot read stdin. Save it to a file first.")
     if chosen is None and len(inputs) == 1 and is_output(inputs[0]):
         return raymr.read_result(inputs[0])
     if chosen is None:
@@ -120,38 +150,37 @@ def _source(arguments: argparse.Namespace) -> "Source | Result":
     return read(inputs, encoding=arguments.encoding, errors=arguments.errors)
 
 
-def _run(
-    app: Any, flags: dict[str, Any], source: "Source | Result", arguments: argparse.Namespace
-) -> "Result":
-    if inspect.isfunction(app):
-        if apps.SOURCE in inspect.signature(app).parameters:
-            from raymr.running import check_output
-
-            check_output(arguments.output, source)
-            flags[apps.SOURCE] = source
-        app = _call(app, flags)
-    if isinstance(app, raymr.Result):
-        if arguments.output is None:
-            return app
-        written = raymr.run(raymr.Job(partitions=arguments.partitions), app, arguments.output)
-        written.counters = app.counters
-        return written
-    if not apps.is_chain(app):
-        raise UsageError(
-            f"The app must return a Job, a list of Jobs or a Result, not {describe(app)}."
-        )
-    jobs = [app] if isinstance(app, raymr.Job) else list(app)
-    if arguments.partitions is not None:
-        jobs[-1] = replace(jobs[-1], partitions=arguments.partitions)
-    return raymr.run(jobs, source, arguments.output)
-
-
-def _call(function: Any, flags: dict[str, Any]) -> Any:
+def _call(app: Any, flags: dict[str, Any], source: "Source | Result", output: str | None) -> Any:
+    """The app's jobs or, if it ran them itself, their Result."""
+    from raymr.running import check_output
     from raymr.tasks.blame import trace
 
+    if not inspect.isfunction(app):
+        return app
+    check_output(output, source)
+    if apps.SOURCE in inspect.signature(app).parameters:
+        flags = {**flags, apps.SOURCE: source}
     try:
-        return function(**flags)
+        made = app(**flags)
     except Error:
         raise
     except Exception as error:
         raise JobError(f"The app raised {type(error).__name__}:\n{trace(error)}") from None
+    if not (apps.is_chain(made) or isinstance(made, raymr.Result)):
+        raise UsageError(
+            f"The app must return a Job, a list of Jobs or a Result, not {describe(made)}."
+        )
+    return made
+
+
+def _run(made: Any, source: "Source | Result", arguments: argparse.Namespace) -> "Result":
+    if isinstance(made, raymr.Result):
+        if arguments.output is None:
+            return made
+        written = raymr.run(raymr.Job(partitions=arguments.partitions), made, arguments.output)
+        written.counters = made.counters
+        return written
+    jobs = [made] if isinstance(made, raymr.Job) else list(made)
+    if arguments.partitions is not None:
+        jobs[-1] = replace(jobs[-1], partitions=arguments.partitions)
+    return raymr.run(jobs, source, arguments.output)

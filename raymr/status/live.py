@@ -44,24 +44,25 @@ def _cells(stage: StageStatus) -> list[str]:
 
 @contextmanager
 def _bars(status: Callable[[], Status]) -> Iterator[None]:
-    from rich.console import Console
+    from rich.console import Console, Group
     from rich.live import Live
     from rich.progress_bar import ProgressBar
     from rich.table import Table
 
     started = time.monotonic()
 
-    def render() -> Table:
+    def render() -> Group:
         now, grid = status(), Table.grid(padding=(0, 2))
         for stage in _shown(now):
             grid.add_row(stage.name, ProgressBar(1, stage.fraction, width=20), *_cells(stage))
         if not now.stages:
             grid.add_row("starting", duration(time.monotonic() - started))
-        grid.caption, grid.caption_justify = faults(now.retries, now.backups), "left"
-        return grid
+        return Group(grid, *filter(None, [faults(now.retries, now.backups)]))
 
-    console = Console(stderr=True)
-    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=False):
+    # What user code prints passes through the console, to land above the bars, and is not markup.
+    console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    shared = sys.stdout is not None and sys.stdout.isatty()
+    with Live(get_renderable=render, console=console, transient=True, redirect_stdout=shared):
         yield
 
 

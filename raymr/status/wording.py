@@ -19,8 +19,8 @@ def duration(seconds: float) -> str:
     """A length of time."""
     if seconds < 100:
         return f"{seconds:.1f} s"
-    minutes, hours = round(seconds / 60), seconds // 3600
-    return f"{minutes} min" if hours < 2 else f"{minutes // 60} h {minutes % 60} min"
+    minutes = round(seconds / 60)
+    return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def counted(count: int, one: str, many: str = "") -> str:
@@ -37,21 +37,21 @@ def faults(retries: int, backups: int) -> str:
     return ", ".join(filter(None, counts))
 
 
-def summary(result: "Result", output: str | None) -> str:
-    """What a finished job did."""
+def summary(result: "Result", output: str | None, seconds: float, whole: bool) -> str:
+    """What a command did. If the Result is not of the `whole` of it, only what it wrote."""
     stats = result.stats
     where = f" to {output} ({counted(len(result.files), 'part')})" if output else ""
+    wrote = f"wrote {counted(stats.output_records, 'record')}{where}"
     facts = [
         f"read {counted(stats.input_records, 'record')} ({size(stats.input_bytes)})",
         f"shuffled {size(stats.shuffled_bytes)}" * bool(stats.shuffled_records),
         f"spilled {size(stats.spilled_bytes)}" * bool(stats.spilled_bytes),
-        f"wrote {counted(stats.output_records, 'record')}{where}",
+        wrote,
         faults(stats.retries, stats.backups),
     ]
     counters = [
         f"  {name if name.isprintable() else ascii(name)}: {count:,}"
         for name, count in result.counters.items()
     ]
-    return "\n".join(
-        [f"Done in {duration(stats.seconds)}: {', '.join(filter(None, facts))}.", *counters]
-    )
+    did = ", ".join(filter(None, facts)) if whole else wrote
+    return "\n".join([f"Done in {duration(seconds)}: {did}.", *counters])
