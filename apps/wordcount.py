@@ -12,7 +12,7 @@ BLANKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in ran
 
 def find_words(lines: pa.Table) -> pa.Array:
     """The words in a table of lines. Arrow splits ASCII; only the rest needs the slow pattern."""
-    text = " ".join(lines["text"].to_pylist()).encode().translate(BLANKS)
+    text = " ".join(lines["text"].drop_null().to_pylist()).encode().translate(BLANKS)
     tokens = pc.ascii_split_whitespace(pa.array([text.strip().decode()])).flatten()
     plain = pc.and_(pc.string_is_ascii(tokens), pc.not_equal(tokens, ""))
     others = WORD.findall(" ".join(tokens.filter(pc.invert(plain)).to_pylist()))
