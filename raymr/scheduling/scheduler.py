@@ -370,7 +370,9 @@ class Scheduler:
             run.stalled = True
             task.stalls += 1
         crowded = len(task.active) >= MOST_LIVE_ATTEMPTS or self._busy_spares >= MOST_SPARES
-        if task.stage.spec.exclusive or (crowded and run is task.active[-1] is not task.active[0]):
+        in_the_way = crowded and run is task.active[-1] and run is not task.active[0]
+        # A task with a lost input can have no backup, and may hold the worker that must rebuild it.
+        if in_the_way or task.stage.spec.exclusive or not task.stage.ready:
             self._stop(worker, now)
         if _needs_rescue(job, task):
             self._stalled[task] = job
