@@ -150,9 +150,9 @@ def valid(column: pa.Array) -> Numbers:
 
 
 def builtin(value: Any) -> Any:
-    """A NumPy scalar as the Python value that it equals."""
+    """A NumPy scalar as the Python value that it equals. NaT is None, pandas' as NumPy's."""
     if not isinstance(value, np.generic):
-        return value
+        return None if isinstance(value, datetime.datetime) and value != value else value
     if isinstance(value, np.datetime64 | np.timedelta64):
         item = value.item()
         return pa.array(np.array([value]))[0].as_py() if isinstance(item, int) else item

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import pyarrow as pa
@@ -32,10 +33,10 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
         return _cast(column.dictionary, kind).take(column.indices)
     if column.offset:  # A cast to 32-bit offsets looks at the whole buffer, not at the slice.
         column = pa.concat_arrays([column])
-    try:
-        return column.cast(kind)
-    except pa.ArrowNotImplementedError:
-        return pa.array(column.to_pylist(), kind)
+    if "list_view<" not in str(column.type):  # Arrow casts these to lists with broken offsets.
+        with suppress(pa.ArrowNotImplementedError):
+            return column.cast(kind)
+    return pa.array(column.to_pylist(), kind)
 
 
 def _check_names(names: list[str]) -> None:

@@ -4,7 +4,7 @@ A value may be widened to a type that holds an equal value, such as 1 to 1.0, an
 """
 
 import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import lru_cache, reduce
 from typing import Any, NoReturn
@@ -23,11 +23,19 @@ from raymr.records.columns import (
     to_python,
     tuple_type,
 )
+from raymr.records.pickling import ATOMS
 from raymr.records.tables import table_of, visible
 
 _EMPTY_DICT = pa.map_(pa.string(), pa.null())
 _MOST_DIGITS = 76
 _TIME_UNITS = ("s", "ms", "us", "ns")
+_BASES: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    bytes: bytes.__bytes__,
+    int: int.__int__,
+    float: float.__float__,
+}
+"""What gives the value of a subclass, such as an enum, whatever that overrides."""
 
 
 class _Misfit(Exception):
@@ -107,7 +115,14 @@ def _refuse(name: str, value: Any, reason: str) -> NoReturn:
 
 
 def _builtin(value: Any) -> Any:
-    return value.tolist() if isinstance(value, np.ndarray) else builtin(value)
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    value = builtin(value)
+    if type(value) not in ATOMS:
+        for base, convert in _BASES.items():
+            if isinstance(value, base):
+                return convert(value)
+    return value
 
 
 def _fitted(value: Any, kind: pa.DataType) -> Any:
@@ -152,6 +167,8 @@ def _type_of(value: Any) -> pa.DataType:
     if isinstance(value, datetime.datetime):
         unit = "ns" if getattr(value, "nanosecond", 0) else "us"
         return pa.timestamp(unit, None if value.utcoffset() is None else "UTC")
+    if isinstance(value, datetime.timedelta):
+        return pa.duration("ns" if getattr(value, "nanoseconds", 0) else "us")
     if type(value) in (bool, int, float):
         return pa.from_numpy_dtype(type(value))
     if (kind := to_column([value]).type) == PICKLED:

@@ -44,12 +44,17 @@ def visible(table: pa.RecordBatch) -> dict[str, pa.Array]:
     return {name: c for name, c in columns_of(table).items() if not name.startswith(HIDDEN)}
 
 
+def check_column_name(name: object) -> None:
+    """Refuses a name that user code cannot give a column."""
+    if not isinstance(name, str) or name.startswith(HIDDEN):
+        raise JobError(f"A row's keys must be column names, not {describe(name)}.")
+
+
 def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
     """The table of these rows."""
     columns = {}
     for name in dict.fromkeys(chain.from_iterable(rows)):
-        if not isinstance(name, str) or name.startswith(HIDDEN):
-            raise JobError(f"A row's keys must be column names, not {describe(name)}.")
+        check_column_name(name)
         try:
             columns[name] = to_column(list(map(itemgetter(name), rows)))
         except KeyError:

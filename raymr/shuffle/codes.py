@@ -24,7 +24,8 @@ _STR, _BYTES, _DATE, _NAIVE, _AWARE, _TIME, _AWARE_TIME, _DURATION, _TUPLE, _LIS
 _INVERTED = bytes(range(255, -1, -1))
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
-_SCALARS = (str, bytes, int, float, Decimal, datetime.date, datetime.time, datetime.timedelta)
+_TIMES = datetime.date | datetime.time | datetime.timedelta
+_SCALARS = str | bytes | int | float | Decimal | _TIMES | None
 _KEY_TYPES = "None, a number, str, bytes, a date or time, or a tuple of these"
 
 
@@ -92,7 +93,7 @@ def check_key(value: Any) -> None:
     if isinstance(value, tuple):
         for item in value:
             check_key(item)
-    elif value is not None and not isinstance(builtin(value), _SCALARS):
+    elif not isinstance(builtin(value), _SCALARS):
         raise JobError(f"A key cannot be or hold {describe(value)}. Use {_KEY_TYPES}.")
 
 

@@ -33,9 +33,9 @@ def add(column: pa.Array, groups: Groups) -> pa.Array:
         return _from_integers(totals, wide, _all_null(column, groups))
     sums: list[Any] = [None] * len(groups)
     with decimal.localcontext(_EXACT):
-        for group, value in zip(groups.ids.tolist(), to_python(column)):
+        for group, value in zip(groups.ids.tolist(), map(builtin, to_python(column))):
             if value is not None:
-                sums[group] = _plus(sums[group], builtin(value))
+                sums[group] = _plus(sums[group], value)
     return to_column(sums)
 
 
@@ -49,7 +49,11 @@ def least(column: pa.Array, groups: Groups, descending: bool = False) -> pa.Arra
     if pa.types.is_floating(column.type) and not column.null_count:
         # NaN is the last number in key order: maximum keeps it, and fmin passes it over.
         keep, edge = (np.maximum, -np.inf) if descending else (np.fmin, np.nan)
-        return pa.array(groups.fold(keep, column.to_numpy(), edge))
+        floats = column.to_numpy()
+        best = groups.fold(keep, floats, edge)
+        # Neither says which of 0.0 and -0.0 it keeps, and it must be the first.
+        if best.all() or not np.signbit(floats[floats == 0]).any():
+            return pa.array(best)
     order = sort_indices([(column.is_null(), False), (column, descending)], len(column))
     ranks = np.empty_like(order)
     ranks[order] = np.arange(len(order))
@@ -84,8 +88,15 @@ def divide(sums: pa.Array, counts: pa.Array) -> pa.Array:
     if pa.types.is_floating(sums.type) or pa.types.is_integer(sums.type):
         totals = sums.fill_null(0).to_numpy()
         return pa.array(totals / np.maximum(counts.to_numpy(), 1), mask=~valid(sums))
-    means = [None if s is None else s / n for s, n in zip(to_python(sums), to_python(counts))]
-    return to_column([float(m) if isinstance(m, decimal.Decimal) else m for m in means])
+    return to_column(list(map(_mean, to_python(sums), to_python(counts))))
+
+
+def _mean(total: Any, count: int) -> Any:
+    try:
+        mean = None if total is None else total / count
+    except OverflowError:
+        raise JobError(f"A mean is too large for a float: its sum is {describe(total)}.") from None
+    return float(mean) if isinstance(mean, decimal.Decimal) else mean
 
 
 def _plus(total: Any, value: Any) -> Any:

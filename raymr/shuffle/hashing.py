@@ -33,8 +33,8 @@ def key_hash(key: Any) -> int:
         return xxh3_64_intdigest(key.encode("utf-8", "surrogatepass"))
     if isinstance(key, int | float | Decimal):
         # Equal numbers round to the same float, whatever their types.
-        number = float(Decimal(key)) + 0.0
-        return int.from_bytes(struct.pack(">d", math.nan if math.isnan(number) else number))
+        exact = Decimal(key)
+        return int.from_bytes(struct.pack(">d", math.nan if exact.is_nan() else float(exact) + 0.0))
     if isinstance(key, tuple):
         total = 0
         for item in key:

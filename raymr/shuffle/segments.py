@@ -10,6 +10,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from types import TracebackType
 from typing import NamedTuple, Self
 
@@ -78,7 +79,7 @@ class SegmentWriter:
 
     def write(self, table: pa.RecordBatch, first: bytes = b"", last: bytes = b"") -> None:
         """Adds one chunk."""
-        if self._format == "parquet" and _survives_parquet(table.schema):
+        if self._format == "parquet" and _survives_parquet(tuple(table.schema.types)):
             sink = pa.BufferOutputStream()
             pq.write_table(pa.table(table), sink, compression="zstd", write_statistics=False)
             data = sink.getvalue()
@@ -158,14 +159,22 @@ def _table(data: pa.Buffer) -> pa.RecordBatch:
     )
 
 
-def _survives_parquet(schema: pa.Schema) -> bool:
-    """Whether Parquet gives these types back unchanged. It has no seconds, unions or intervals."""
+def parquet_holds(schema: pa.Schema) -> bool:
+    """Whether Parquet can store these types. It has no unions or intervals, for example."""
+    try:
+        pq.ParquetWriter(pa.BufferOutputStream(), schema).close()
+    except (pa.ArrowException, OSError):
+        return False
+    return True
 
-    def survives(kind: pa.DataType) -> bool:
-        if pa.types.is_nested(kind):
-            fields = [kind.field(i).type for i in range(kind.num_fields)]
-            return bool(fields) and not pa.types.is_union(kind) and all(map(survives, fields))
-        odd = pa.types.is_interval(kind) or kind == pa.date64()
-        return not odd and getattr(kind, "unit", None) != "s"
 
-    return all(map(survives, schema.types))
+@lru_cache(maxsize=256)
+def _survives_parquet(kinds: tuple[pa.DataType, ...]) -> bool:
+    """Whether Parquet gives these types back unchanged. It turns seconds into milliseconds."""
+
+    def keeps(kind: pa.DataType) -> bool:
+        coarse = kind == pa.date64() or getattr(kind, "unit", None) == "s"
+        return not coarse and all(keeps(kind.field(i).type) for i in range(kind.num_fields))
+
+    schema = pa.schema([(str(index), kind) for index, kind in enumerate(kinds)])
+    return all(map(keeps, kinds)) and parquet_holds(schema)
