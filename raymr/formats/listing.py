@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
 
-from raymr.errors import InputError, UsageError, describe
+from raymr.errors import InputError, UsageError, describe, show
 from raymr.formats.source import Source
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -61,6 +61,9 @@ class Listing:
                 infos = list(_expand(self.stores[store], path, shown))
             except OSError as error:
                 raise InputError(f"Cannot list {shown}: {error}") from None
+            except UnicodeError as error:
+                name = show(getattr(error, "object", shown))
+                raise InputError(f"The file name {name} is not UTF-8. Rename the file.") from None
             for info in infos:
                 name = _display(shown, path, info.path)
                 file = InputFile(name, info.path, info.size, info.mtime_ns, store)
@@ -152,11 +155,15 @@ def _match(store: FileSystem, path: str) -> list[FileInfo]:
     ]
 
 
-def _walk(store: FileSystem, info: FileInfo) -> Iterator[FileInfo]:
-    yield info
-    if info.type == FileType.Directory:
+def _walk(store: FileSystem, info: FileInfo, above: tuple[str, ...] = ()) -> Iterator[FileInfo]:
+    if info.type != FileType.Directory:
+        yield info
+        return
+    real = os.path.realpath(info.path) if isinstance(store, LocalFileSystem) else info.path
+    if real not in above:  # A link to a folder above would give each file again and again.
+        yield info
         for child in filter(_is_data, store.get_file_info(FileSelector(info.path))):
-            yield from _walk(store, child)
+            yield from _walk(store, child, (*above, real))
 
 
 def _is_data(info: FileInfo) -> bool:

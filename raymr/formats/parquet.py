@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raymr.errors import InputError
+from raymr.errors import InputError, JobError
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
 from raymr.records.batch import Batch, Origin, Shape
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices
 from raymr.shuffle.budget import Budget
+from raymr.shuffle.segments import parquet_holds
 
 _FIRST_BATCH_ROWS = 64
 _LARGEST_ROW_GROUP = 32 << 20
@@ -138,6 +139,7 @@ class ParquetFormat:
         self, file: BinaryIO, shape: Shape, schema: pa.Schema, tables: Iterator[Any], budget: Budget
     ) -> None:
         """Writes tables of one schema as one file."""
+        _check_types(schema)
         writer = None
         try:
             for group in _row_group_tables(
@@ -159,6 +161,14 @@ class ParquetFormat:
             yield table if same else table.cast(schema)  # Parquet has no seconds, for one.
 
 
+def _check_types(schema: pa.Schema) -> None:
+    if not parquet_holds(schema):
+        field = next(field for field in schema if not parquet_holds(pa.schema([field])))
+        raise JobError(
+            f"Parquet cannot hold the column {field.name!r}, of {field.type}. Convert it."
+        )
+
+
 def _row_group_tables(tables: Iterator[Any], schema: pa.Schema, size: int) -> Iterator[pa.Table]:
     held, weight, any_given = [], 0, False
     for table in tables:
@@ -176,10 +186,11 @@ def _repeating(table: pa.Table) -> list[str] | bool:
     if any(pa.types.is_nested(kind) for kind in table.schema.types):
         return True
     sample = table.slice(0, _SAMPLE_ROWS)
-    return [
-        name
-        for name, column in zip(sample.column_names, sample.columns)
-        if isinstance(column.type, pa.BaseExtensionType)
-        or column.null_count == len(column)
-        or 2 * len(pc.unique(column)) < len(column)
-    ]
+    return [name for name, column in zip(sample.column_names, sample.columns) if _repeats(column)]
+
+
+def _repeats(column: pa.ChunkedArray) -> bool:
+    try:
+        return 2 * len(pc.unique(column)) < len(column)
+    except pa.ArrowNotImplementedError:
+        return True

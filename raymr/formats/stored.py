@@ -16,7 +16,7 @@ from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, pack
 from raymr.records.batch import Batch, Origin, Shape
 from raymr.records.foreign import adopt
 from raymr.records.pickling import forget_classes, snapshot
-from raymr.records.tables import slices
+from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import Segment, SegmentWriter, read_chunk, read_index
 
@@ -45,7 +45,7 @@ class MemorySource(Source):
         self.shape, self.tables = shape, tables
 
     def column_names(self) -> list[str] | None:
-        names = [name for table in self.tables for name in table.schema.names]
+        names = [name for table in self.tables for name in visible(table)]
         return list(dict.fromkeys(names)) if names and self.shape is Shape.ROW else None
 
     def splits(self, demand: Demand) -> list[Split]:

@@ -15,7 +15,6 @@ from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
 from raymr.records.batch import Batch, Origin, Shape
 from raymr.shuffle.budget import Budget
 
-_BOM = "\ufeff"
 _SCAN = 64 << 10
 
 
@@ -39,6 +38,10 @@ class Encoding:
         """Whether decoding can start after any newline byte."""
         stateful = codecs.lookup(self.name).name.startswith(("iso2022", "utf-7", "hz"))
         return "\n".encode(self.name) == b"\n" and not stateful
+
+    def unmarked(self, start: str) -> str:
+        """The start of a file's text with no byte-order mark. A codec that writes one drops it."""
+        return start if "".encode(self.name) else start.removeprefix("\ufeff")
 
     def refusal(self, stream: pa.NativeFile, file: InputFile, error: UnicodeError) -> InputError:
         """The error for a file that does not decode, with the line of its first bad byte."""
@@ -129,7 +132,7 @@ def _read_piece(
     while position < stop and (block := stream.read(min(block_size, stop - position))):
         first, position, weight = position == 0, position + len(block), weight + len(block)
         text = decoder.decode(block, final=position == stop)
-        text = text.removeprefix(_BOM) if first else text
+        text = encoding.unmarked(text) if first else text
         head, newline, tail = text.rpartition("\n")
         if position == stop and (tail or (any(unfinished) and not newline)):
             head, newline, tail = text, "\n", ""
@@ -188,12 +191,11 @@ def _read_files(
     for piece in split:
         with opened(stores, piece.file) as stream:
             contents = stream.read()
-            try:
-                if encoding is not None:
-                    contents = contents.decode(encoding.name, encoding.errors).removeprefix(_BOM)
-            except UnicodeError as error:
-                assert encoding is not None
-                raise encoding.refusal(stream, piece.file, error) from None
+            if encoding is not None:
+                try:
+                    contents = encoding.unmarked(contents.decode(encoding.name, encoding.errors))
+                except UnicodeError as error:
+                    raise encoding.refusal(stream, piece.file, error) from None
         records.append((piece.file.name, contents))
         weight += piece.weight
         if weight >= budget.batch or piece is split[-1]:

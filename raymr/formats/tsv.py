@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymr.errors import JobError
+from raymr.errors import JobError, describe
 from raymr.records.batch import Shape
 from raymr.records.columns import EMPTY_TUPLE, builtin, is_tuple, string_parts, to_python
 from raymr.records.tables import visible
@@ -114,6 +114,8 @@ def _value(cell: bytes, kind: pa.DataType) -> Any:
         return int(Decimal(text).scaleb(3 * ("s", "ms", "us", "ns").index(kind.unit)))
     if types.is_time(kind):
         return datetime.time.fromisoformat(text)
+    if types.is_timestamp(kind) and kind.unit != "ns":  # Arrow reads no seconds in an offset.
+        return datetime.datetime.fromisoformat(text)
     if types.is_decimal(kind):
         return Decimal(text)
     return pa.scalar(text).cast(kind).as_py()
@@ -122,6 +124,8 @@ def _value(cell: bytes, kind: pa.DataType) -> Any:
 def _from_json(value: Any, kind: pa.DataType) -> Any:
     if value is None or kind == EMPTY_TUPLE:
         return value if value is None else {}
+    if isinstance(value, str):  # What JSON has no form for, such as a date or a tuple as a key.
+        return value if kind == pa.string() else _value(value.encode(), kind)
     if pa.types.is_map(kind):
         return [
             (_from_json(k, kind.key_type), _from_json(v, kind.item_type)) for k, v in value.items()
@@ -129,9 +133,29 @@ def _from_json(value: Any, kind: pa.DataType) -> Any:
     if pa.types.is_struct(kind):
         items = value if is_tuple(kind) else [value[name] for name in kind.names]
         return tuple(_from_json(item, field.type) for item, field in zip(items, kind))
-    if pa.types.is_nested(kind) and isinstance(value, list):
+    if isinstance(value, list):
         return [_from_json(item, kind.value_type) for item in value]
-    return _value(value.encode(), kind) if isinstance(value, str) and kind != pa.string() else value
+    return value
+
+
+def _reads_back(kind: pa.DataType) -> bool:
+    odd = isinstance(kind, pa.BaseExtensionType | pa.UnionType) or pa.types.is_interval(kind)
+    if odd or kind == pa.time64("ns"):
+        return False
+    return all(_reads_back(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _check_lines(column: pa.Array) -> None:
+    """Lines are written with no escapes, and a batched mapper may have put anything in them."""
+    all_text = column.type == pa.string() and not column.null_count
+    if all_text and b"\n" not in string_parts(column)[1].to_pybytes():
+        return
+    for value in to_python(column):
+        if type(value) is not str or "\n" in value:
+            raise JobError(
+                f"In the column 'text', {describe(value)} cannot be a line of a text output. "
+                "Give the column another name, or use Parquet."
+            )
 
 
 class TextFormat:
@@ -144,11 +168,13 @@ class TextFormat:
     ) -> None:
         """Writes tables of one schema as one file."""
         for name, kind in zip(schema.names, schema.types):
-            if isinstance(kind, pa.BaseExtensionType) or pa.types.is_interval(kind):
-                raise JobError(f"Text cannot hold the column {name!r}, of {kind}. Use Parquet.")
+            if not _reads_back(kind):
+                raise JobError(f"Text cannot hold the column {name!r}, of {kind}. Convert it.")
         if shape is Shape.ROW and schema.names:
             file.write(header(schema.names))
         for table in tables:
+            if shape is Shape.LINE:
+                _check_lines(table.column(0))
             file.write(render(table, shape))
 
     def read(
