@@ -53,9 +53,9 @@ class _Fold:
     def start(self, fields: Fields) -> list[pa.Array]:
         aggregate = self.aggregate
         if isinstance(aggregate, Top):
-            values = fields.values()
-            ranks = values if aggregate.by is None else fields.column(aggregate.by)
-            return [folds.singletons(values), folds.singletons(ranks)]
+            by = aggregate.by
+            ranks = fields.comparable_values() if by is None else fields.column(by)
+            return [folds.singletons(fields.values()), folds.singletons(ranks)]
         if aggregate == Count():
             return [pa.array(np.ones(fields.rows, np.int8))]
         column = self.input(fields)
@@ -76,7 +76,8 @@ class _Fold:
         ):
             name = type(self.aggregate).__name__
             raise JobError(f'{name} of rows needs a column, such as {name}("amount"), or value=.')
-        return fields.values(as_tuple=isinstance(self.aggregate, CountDistinct))
+        distinct = isinstance(self.aggregate, CountDistinct)
+        return fields.comparable_values() if distinct else fields.values()
 
     def fold(self, table: pa.RecordBatch, groups: Groups) -> list[pa.Array]:
         states = [table.column(name) for name in self.states]

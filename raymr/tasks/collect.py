@@ -13,7 +13,7 @@ from raymr.records.batch import COLUMNS, Batch, Shape, pairs
 from raymr.records.columns import to_column
 from raymr.records.foreign import adopt
 from raymr.records.pickling import ATOMS, FIXED, Pickled, snapshot
-from raymr.records.tables import from_rows, slices, table_of
+from raymr.records.tables import check_column_name, from_rows, slices, table_of
 
 _FIRST_BATCH = 256
 _PYTHON_PAIR_BYTES = 100
@@ -144,6 +144,7 @@ def _tables(item: Any) -> Iterator[pa.RecordBatch]:
 
 
 def _column(name: str, values: Any) -> pa.Array:
+    check_column_name(name)
     if isinstance(values, np.ndarray) and (values.ndim > 1 or values.dtype == object):
         values = values.tolist()
     if isinstance(values, list | tuple | range):

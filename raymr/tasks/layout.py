@@ -1,6 +1,7 @@
 """Lays records out for the shuffle, as one key column and what the reducer needs, and back."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,19 +57,36 @@ class Fields:
         self._seen.add(name)
         return found
 
-    def values(self, as_tuple: bool = False) -> pa.Array:
+    def values(self) -> pa.Array:
         """Each record's whole value."""
         if self.key is None:
             return self.columns[VALUE]
         if self.value_names is not None:
             return self._pick(self.value_names)
-        others = [name for name in self.columns if name not in self.key_names]
-        if as_tuple:
-            return self._pick(others)
-        flags = [HAS + name for name in others if HAS + name in self.table.schema.names]
+        others, flags = self._others()
         if flags or not are_field_names(others):
             return to_column(to_rows(self.table.select(others + flags)))
         return pa.StructArray.from_arrays([self.columns[name] for name in others], others)
+
+    def comparable_values(self) -> pa.Array:
+        """The values, in a form that has a key code.
+
+        A dict of columns becomes (name, value, name, value, ...) in order of name, since which
+        columns a batch has, and in what order, depends on where the input was split.
+        """
+        if self.key is None or self.value_names is not None:
+            return self.values()
+        others, flags = self._others()
+        if flags:
+            rows = to_rows(self.table.select(others + flags))
+            return to_column([tuple(chain.from_iterable(sorted(row.items()))) for row in rows])
+        named = [(pa.repeat(name, self.rows), self.columns[name]) for name in sorted(others)]
+        return tuples(list(chain.from_iterable(named)), self.rows)
+
+    def _others(self) -> tuple[list[str], list[str]]:
+        """The columns besides the key, and the flags of those that some rows lack."""
+        others = [name for name in self.columns if name not in self.key_names]
+        return others, [HAS + name for name in others if HAS + name in self.table.schema.names]
 
     def _pick(self, columns: str | Sequence[str]) -> pa.Array:
         picked = [self.columns[n] if self.key is None else self.column(n) for n in names(columns)]
@@ -107,7 +125,7 @@ class Layout:
         for name, _ in self.by_value.columns:
             _, named, column = name.partition(":")
             columns[name] = (
-                fields.column(column.removeprefix("-")) if named else fields.values(True)
+                fields.column(column.removeprefix("-")) if named else fields.comparable_values()
             )
         return columns
 

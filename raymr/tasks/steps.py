@@ -63,8 +63,8 @@ def map_tables(call: Call, batches: Iterable[Batch], size: int | None) -> Iterat
     """Calls a batched mapper on tables of at most `size` rows."""
     for batch, start, table in _resized(batches, size):
         assert batch.origin is not None
-        locate = batch.origin.locate
-        call.progress.context.paths = batch.origin.paths
+        locate, paths = batch.origin.locate, batch.origin.paths
+        call.progress.context.paths = paths[start : start + len(table)] if len(paths) > 1 else paths
         with Blame(call.role, lambda: f"the batch that starts at {locate(start)}"):  # noqa: B023
             returned = call.function(pa.table(plain(table)))
             yield from collect_tables(returned, batch.shape, call.budget.batch)
