@@ -1,5 +1,6 @@
 """Tells the user's own modules from installed ones, and pickles what workers cannot import."""
 
+import hashlib
 import importlib.machinery
 import marshal
 import os
@@ -7,6 +8,7 @@ import site
 import sys
 import sysconfig
 from functools import cache
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -17,6 +19,16 @@ import cloudpickle
 def _installed_folders() -> tuple[str, ...]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return tuple(os.path.join(form, "") for f in folders for form in (f, os.path.realpath(f)))
+
+
+@cache
+def engine_digest() -> str:
+    """Differs between any two versions of raymr, which may hash and split differently."""
+    root, digest = Path(__file__).parent, hashlib.blake2b(digest_size=16)
+    for path in sorted(root.rglob("*.py")):
+        if path.relative_to(root).parts[0] in ("records", "shuffle", "formats", "tasks"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def user_file(module: ModuleType | None) -> str | None:

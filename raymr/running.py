@@ -25,6 +25,7 @@ from raymr.runners.ray.session import RayRunner
 from raymr.runners.scratch import Scratch, root_for
 from raymr.scheduling.status import Status
 from raymr.settings import Settings, resolve
+from raymr.shuffle.budget import Budget
 from raymr.status.live import showing
 from raymr.tasks import plan
 from raymr.tasks.committing import Outcome
@@ -118,7 +119,12 @@ class _Launch:
         self._output = None if output is None else _output(output, id, sources, settings)
         self._scratch = Scratch.create(root_for(settings.scratch), id)
         try:
-            demand = Demand(settings.workers or 1, settings.split_size, scratch=self._scratch.path)
+            demand = Demand(
+                settings.workers or 1,
+                settings.split_size,
+                scratch=self._scratch.path,
+                partition_size=Budget(settings.memory or 1).partition,
+            )
             outline = plan.outline(jobs, sources, demand, self._output is not None)
             program = plan.program_of(id, jobs, sources, outline, settings, demand, self._output)
             self.execution = Execution(plan.spec_of(id, outline, settings), program)

@@ -13,14 +13,19 @@ from raymr.errors import InputError, JobError
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
 from raymr.records.batch import Batch, Origin, Shape
+from raymr.records.columns import string_parts
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import parquet_holds
 
 _FIRST_BATCH_ROWS = 64
-_LARGEST_ROW_GROUP = 32 << 20
+_LARGEST_ROW_GROUP = 16 << 20
 _SAMPLE_ROWS = 4096
+_SAMPLE_BYTES = 64 << 10
+_PAGE_BYTES = 1 << 20
+_PAYLOAD_BYTES = 64
+"""Values longer than this are not what readers filter by, so they get no statistics."""
 
 
 class ParquetSource(FileSource):
@@ -99,7 +104,7 @@ def _read_rows(
     source: Any, budget: Budget, columns: tuple[str, ...] | None, start: int, stop: int
 ) -> Iterator[pa.RecordBatch]:
     """A range of a file's rows, in tables of bounded size. No rows give one empty table."""
-    file = pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 20)
+    file = pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 16)
     schema = file.schema_arrow
     names = None if columns is None else [name for name in schema.names if name in columns]
     if start == stop:
@@ -146,7 +151,7 @@ class ParquetFormat:
                 tables, schema, min(budget.buffer // 4, _LARGEST_ROW_GROUP)
             ):
                 if writer is None:
-                    writer = pq.ParquetWriter(file, schema, use_dictionary=_repeating(group))
+                    writer = pq.ParquetWriter(file, schema, **_options(group))
                 writer.write_table(group)
         finally:
             if writer is not None:
@@ -181,12 +186,25 @@ def _row_group_tables(tables: Iterator[Any], schema: pa.Schema, size: int) -> It
         yield pa.Table.from_batches(held, schema)
 
 
-def _repeating(table: pa.Table) -> list[str] | bool:
-    """The columns worth a dictionary. Trying one on unique values doubles the time to write."""
+def _options(table: pa.Table) -> dict[str, Any]:
+    """Spends no time on a column where a sample shows that nothing would come of it."""
     if any(pa.types.is_nested(kind) for kind in table.schema.types):
-        return True
-    sample = table.slice(0, _SAMPLE_ROWS)
-    return [name for name, column in zip(sample.column_names, sample.columns) if _repeats(column)]
+        return {}
+    columns = dict(zip(table.column_names, table.slice(0, _SAMPLE_ROWS).columns))
+    return {
+        "use_dictionary": [name for name, column in columns.items() if _repeats(column)],
+        "compression": {n: "none" if _is_noise(c) else "snappy" for n, c in columns.items()},
+        "write_statistics": [n for n, c in columns.items() if c.nbytes <= _PAYLOAD_BYTES * len(c)],
+        "write_batch_size": max(1, min(_PAGE_BYTES * len(table) // max(table.nbytes, 1), 1 << 14)),
+    }
+
+
+def _is_noise(column: pa.ChunkedArray) -> bool:
+    """Whether it is text or bytes that do not compress, such as hashes or compressed files."""
+    if column.type not in (pa.string(), pa.binary()) or not len(column):
+        return False
+    data = string_parts(column.chunk(0))[1][:_SAMPLE_BYTES]
+    return bool(data.size >= _SAMPLE_ROWS and pa.compress(data, "snappy").size > 0.95 * data.size)
 
 
 def _repeats(column: pa.ChunkedArray) -> bool:

@@ -1,6 +1,7 @@
 """Writes the part files of a named output, under names of the attempt's own."""
 
 import os
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -17,6 +18,8 @@ from raymr.records.batch import Shape
 from raymr.records.plain import common_schema, conform, plain
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import Damaged, writing
+
+_WRITEBACK_BYTES = 4 << 20
 
 
 class Format(Protocol):
@@ -102,18 +105,19 @@ class PartWriter:
         self, shape: Shape, schema: pa.Schema, tables: Iterator[pa.RecordBatch]
     ) -> PartFile:
         path = os.path.join(self.folder, f"{uuid.uuid4().hex}.part")
-        rows = 0
+        rows = started = 0
 
         def counted() -> Iterator[pa.RecordBatch]:
-            nonlocal rows
+            nonlocal rows, started
             for table in tables:
                 rows += table.num_rows
                 if rows and not schema.names:
                     raise JobError("An output cannot hold rows that have no columns.")
                 yield table
+                started = _start_writeback(file, started)
 
         try:
-            with writing(path), open(path, "xb", buffering=1 << 20) as file:
+            with writing(path), open(path, "xb", buffering=1 << 16) as file:
                 self.format.write(file, shape, schema, counted(), self.budget)
                 file.flush()
                 os.fsync(file.fileno())
@@ -123,6 +127,16 @@ class PartWriter:
                 os.remove(path)
             raise
         return PartFile(path, schema, rows, stat.st_size, stat.st_mtime_ns)
+
+
+def _start_writeback(file: BinaryIO, offset: int) -> int:
+    """Has Linux write new bytes to disk while the task goes on, so that fsync finds few left."""
+    end = file.tell()
+    if end - offset < _WRITEBACK_BYTES or sys.platform != "linux":
+        return offset
+    # The advice starts writing the pages, and drops none that are still being written.
+    os.posix_fadvise(file.fileno(), offset, end - offset, os.POSIX_FADV_DONTNEED)
+    return end
 
 
 def _while_fitting(

@@ -39,12 +39,14 @@ class Demand:
     """The only columns that it needs, if that is known."""
     has_mapper: bool = True
     scratch: str = ""
+    partition_size: int = LARGEST_SPLIT
 
     def size_for(self, total: int) -> float:
-        """The split size. Even a small input makes several tasks a worker: a mapper may be slow."""
+        """The split size. A mapper may be slow, so even a small input makes it several tasks."""
         if self.split_size is not None:
             return self.split_size
-        rounds = max(TASKS_PER_WORKER, math.ceil(total / self.workers / LARGEST_SPLIT))
+        least = TASKS_PER_WORKER if self.has_mapper else 1
+        rounds = max(least, math.ceil(total / self.workers / LARGEST_SPLIT))
         return max(1, total / (rounds * self.workers))
 
 

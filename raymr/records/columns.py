@@ -65,14 +65,15 @@ def pickled(values: Sequence[Any]) -> pa.Array:
 def split_text(text: str, separator: str) -> pa.Array:
     """`text.split(separator)` as a column, for a separator of one ASCII character."""
     data = text.encode()
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(separator))
-    body = data.replace(separator.encode(), b"")
-    if len(body) >= 2**31:
+    if len(data) >= 2**31:
         raise JobError("A record is larger than 2 GB. Cut it into smaller ones.")
-    offsets = np.empty(len(ends) + 2, np.int32)
-    offsets[0], offsets[1:-1], offsets[-1] = 0, ends - np.arange(len(ends)), len(body)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(body)]
-    return pa.Array.from_buffers(pa.string(), len(ends) + 1, buffers)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(separator))
+    # Each separator is first a string of its own, and Arrow then takes every other one.
+    offsets = np.empty(2 * len(ends) + 2, np.int32)
+    offsets[0], offsets[1:-1:2], offsets[2:-1:2], offsets[-1] = 0, ends, ends + 1, len(data)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    both = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
+    return both.take(np.arange(0, len(both), 2))
 
 
 def to_python(column: pa.Array) -> list[Any]:
@@ -103,6 +104,11 @@ def to_python(column: pa.Array) -> list[Any]:
         for index in np.flatnonzero(~valid(column)).tolist():
             values[index] = None
     return values
+
+
+def value_at(column: pa.Array, row: int) -> Any:
+    """One value of a column."""
+    return to_python(column.slice(row, 1))[0] if column.type.num_fields else column[row].as_py()
 
 
 def tuple_type(kinds: Sequence[pa.DataType]) -> pa.DataType:

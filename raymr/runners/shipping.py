@@ -18,7 +18,7 @@ import cloudpickle
 
 from raymr.errors import UsageError
 from raymr.job import Batched, Job, each
-from raymr.modules import Pickler, user_file, user_modules
+from raymr.modules import Pickler, engine_digest, user_file, user_modules
 from raymr.tasks.program import Program
 
 _OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
@@ -31,6 +31,7 @@ class Shipment:
     """A program, and the driver's surroundings when it was submitted. It is never written down."""
 
     program: bytes = field(repr=False)
+    engine: str
     folder: str
     path: tuple[str, ...]
     variables: Mapping[str, str] = field(repr=False)
@@ -50,7 +51,9 @@ def ship(program: Program) -> bytes:
         ) from None
     variables = {name: v for name, v in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
     return pickle.dumps(
-        Shipment(data, os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables)
+        Shipment(
+            data, engine_digest(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables
+        )
     )
 
 
@@ -59,6 +62,7 @@ class Surroundings:
 
     def __init__(self) -> None:
         self._current: Shipment | None = None
+        self._engine = engine_digest()
         self._path, self._count = list(sys.path), 0
         self._loaded: dict[str, tuple[str, object]] = {}
 
@@ -66,6 +70,8 @@ class Surroundings:
         """Takes on a job's surroundings."""
         if shipment is self._current:
             return
+        if shipment.engine != self._engine:
+            raise UsageError("raymr has changed since the driver started. Run the job again.")
         moved = self._current is None or self._current.path != shipment.path
         if moved or any(_version(path) != version for path, version in self._loaded.values()):
             for name in self._loaded:

@@ -26,8 +26,13 @@ class Budget:
         return min(self.total // 4, 512 << 20)
 
     def run(self, partitions: int) -> int:
-        """What a map buffers if it does not combine. A small run is sorted in the CPU's cache."""
-        return min(self.buffer, max(24 << 20, partitions << 18))
+        """What a map buffers if it does not combine. Longer runs are slower to sort."""
+        return min(self.buffer, max(64 << 20, partitions << 20))
+
+    @property
+    def partition(self) -> int:
+        """The input for each partition, so that it is likely to be sorted without a spill."""
+        return min(max(self.buffer * 5 // 8, 8 << 20), 128 << 20)
 
     def check_group(self, keys: pa.Array, size: int, holder: str) -> None:
         """Refuses a group that must be held whole and is too big for that."""

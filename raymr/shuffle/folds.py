@@ -27,8 +27,8 @@ def add(column: pa.Array, groups: Groups) -> pa.Array:
         return pa.array(groups.fold(np.add, floats, 0), mask=_all_null(column, groups))
     summable = types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind)
     whole = integers(column) if summable and len(column) else None
-    if whole is not None and _cannot_wrap(whole, groups):
-        totals = groups.fold(np.add, whole.astype(np.int64, copy=False), 0)
+    if whole is not None and (width := _sum_type(whole, groups)) is not None:
+        totals = groups.fold(np.add, whole.astype(width, copy=False), 0).astype(np.int64)
         wide = pa.decimal128(38, kind.scale) if types.is_decimal(kind) else pa.int64()
         return _from_integers(totals, wide, _all_null(column, groups))
     sums: list[Any] = [None] * len(groups)
@@ -43,9 +43,11 @@ def least(column: pa.Array, groups: Groups, descending: bool = False) -> pa.Arra
     """Each group's first value in key order that is not null; the last, if descending."""
     whole = None if column.null_count or pa.types.is_boolean(column.type) else integers(column)
     if whole is not None and len(whole):
-        bounds = np.iinfo(whole.dtype)
+        narrow = whole.astype(np.int32, copy=False) if _magnitude(whole) < 2**31 else whole
+        bounds = np.iinfo(narrow.dtype)
         operation, start = (np.maximum, bounds.min) if descending else (np.minimum, bounds.max)
-        return _from_integers(groups.fold(operation, whole, start), column.type, None)
+        found = groups.fold(operation, narrow, start).astype(whole.dtype)
+        return _from_integers(found, column.type, None)
     if pa.types.is_floating(column.type) and not column.null_count:
         # NaN is the last number in key order: maximum keeps it, and fmin passes it over.
         keep, edge = (np.maximum, -np.inf) if descending else (np.fmin, np.nan)
@@ -110,10 +112,16 @@ def _plus(total: Any, value: Any) -> Any:
     raise JobError(f"Sum and Mean take numbers, not {describe(value)}.")
 
 
-def _cannot_wrap(whole: Numbers, groups: Groups) -> bool:
-    if max(int(whole.max()), -int(whole.min())) * len(whole) < 2**63:
-        return True
-    return bool(groups.fold(np.add, np.abs(whole.astype(np.float64)), 0).max() < 2.0**62)
+def _sum_type(whole: Numbers, groups: Groups) -> type | None:
+    """The integers in which no sum can wrap. Narrow ones keep more totals in the CPU's cache."""
+    if (most := _magnitude(whole) * len(whole)) < 2**63:
+        return np.int32 if most < 2**31 else np.int64
+    fits = groups.fold(np.add, np.abs(whole.astype(np.float64)), 0).max() < 2.0**62
+    return np.int64 if fits else None
+
+
+def _magnitude(whole: Numbers) -> int:
+    return max(int(whole.max()), -int(whole.min()))
 
 
 def _all_null(column: pa.Array, groups: Groups) -> Numbers | None:

@@ -12,8 +12,9 @@ from xxhash import xxh3_64_intdigest
 
 from raymr.records.columns import Numbers, builtin, is_tuple
 from raymr.shuffle.codes import code, distinct
+from raymr.shuffle.strings import LONGEST_SHORT, short_word_pair, short_words
 
-_ODD = 0x9E3779B97F4A7C15
+ODD = 0x9E3779B97F4A7C15
 _MASK = 2**64 - 1
 
 
@@ -30,7 +31,10 @@ def key_hash(key: Any) -> int:
     """The hash of one key. `hashes` gives the same for whole columns."""
     key = builtin(key)
     if isinstance(key, str):
-        return xxh3_64_intdigest(key.encode("utf-8", "surrogatepass"))
+        key = key.encode("utf-8", "surrogatepass")
+    if isinstance(key, bytes) and len(key) <= LONGEST_SHORT:
+        first, second = short_word_pair(key)
+        return int(_mix(first) + second & _MASK)
     if isinstance(key, int | float | Decimal):
         # Equal numbers round to the same float, whatever their types.
         exact = Decimal(key)
@@ -52,8 +56,11 @@ def hashes(column: pa.Array) -> Numbers:
         if pa.types.is_floating(kind):
             return canonical_floats(column).view(np.uint64)
         if kind in (pa.string(), pa.binary()):
-            data = column.view(pa.binary()).to_pylist()
-            return np.fromiter(map(xxh3_64_intdigest, data), np.uint64, len(data))
+            words, long = short_words(column)
+            found: Numbers = _mix(words[:, 0]) + words[:, 1]
+            data = column.view(pa.binary()).take(long).to_pylist()
+            found[long] = np.fromiter(map(xxh3_64_intdigest, data), np.uint64, len(data))
+            return found
         if is_tuple(kind):
             return _hash_items(column.flatten())
     keys, indices = distinct(column)
@@ -77,5 +84,8 @@ def _hash_items(columns: Sequence[pa.Array]) -> Numbers:
 
 def _mix(number: Any) -> Any:
     """Spreads the bits of an int or of an array of uint64."""
-    number = (number ^ number >> 32) * _ODD & _MASK
-    return (number ^ number >> 29) * _ODD & _MASK
+    for shift in (32, 29):
+        number = number ^ number >> shift
+        number *= ODD
+        number = number & _MASK if isinstance(number, int) else number
+    return number

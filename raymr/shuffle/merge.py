@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +34,7 @@ class _Head:
         search = bisect_right if inclusive else bisect_left
         while self._tables and search([self._first], bound):
             table = self._tables.pop(0)
-            rows, code = range(table.num_rows), partial(self._ordering.code_at, table)
+            rows, code = range(table.num_rows), self._ordering.coder(table)
             whole = search([code(rows[-1])], bound)
             count = len(rows) if whole else search(rows, bound, key=code)
             yield table.slice(0, count)

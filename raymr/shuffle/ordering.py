@@ -1,18 +1,18 @@
 """Sorts rows in the order of their key codes, with native kernels where the types allow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymr.records.columns import Numbers, is_tuple, string_parts, to_python, valid
+from raymr.records.columns import Numbers, is_tuple, valid, value_at
 from raymr.shuffle.codes import code, codes, invert
 from raymr.shuffle.hashing import canonical_floats
+from raymr.shuffle.strings import prefixes
 
 _SIGN = np.uint64(1 << 63)
-_FIRST_BYTES = np.array([2**64 - 2 ** (64 - 8 * n) for n in range(9)], np.uint64)
 
 
 @dataclass(frozen=True)
@@ -32,17 +32,19 @@ class Ordering:
         """The stable sort of a table."""
         return sort_indices([(table.column(n), down) for n, down in self.columns], table.num_rows)
 
-    def codes(self, table: pa.RecordBatch) -> list[bytes]:
-        """The code of each row. For a few rows: it runs Python for each."""
-        parts = [
-            [invert(code(v)) if down else code(v) for v in to_python(table.column(name))]
-            for name, down in self.columns
-        ]
-        return [b"".join(row) for row in zip(*parts)]
+    def coder(self, table: pa.RecordBatch) -> Callable[[int], bytes]:
+        """Gives the code of a row of this table. For a few rows: it runs Python for each."""
+        columns = [(table.column(name), down) for name, down in self.columns]
+
+        def code_at(row: int) -> bytes:
+            parts = [(code(value_at(column, row)), down) for column, down in columns]
+            return b"".join([invert(part) if down else part for part, down in parts])
+
+        return code_at
 
     def code_at(self, table: pa.RecordBatch, row: int) -> bytes:
         """The code of one row."""
-        return self.codes(table.slice(row, 1))[0]
+        return self.coder(table)(row)
 
     def starts(self, table: pa.RecordBatch) -> Numbers:
         """The first row of each run of equal rows, in a sorted table."""
@@ -107,7 +109,7 @@ def sort_indices(columns: Sequence[tuple[pa.Array, bool]], length: int) -> Numbe
             if isinstance(digit, np.ndarray):
                 sort.by(sort.pick(digit), descending)
                 continue
-            sort.by(sort.pick(_prefixes(digit)), descending, once=True)
+            sort.by(sort.pick(prefixes(digit)), descending, once=True)
             if sort.tied:
                 sort.by(_ranks(digit.take(sort.pick(np.arange(length)))), descending)
     return sort.order
@@ -186,17 +188,6 @@ class _RadixSort:
         self._places = kept if self._places is None else self._places[kept]
         self.tied = len(kept)
         return kept
-
-
-def _prefixes(column: pa.Array) -> Numbers:
-    """The first 8 bytes of each value, as a number."""
-    offsets, data = string_parts(column)
-    padded = np.zeros(data.size + 8, np.uint8)
-    padded[: data.size] = np.frombuffer(data, np.uint8)
-    windows: Numbers = np.ndarray((data.size + 1,), ">u8", padded, strides=(1,))
-    words: Numbers = windows[offsets[:-1]].astype(np.uint64)
-    words &= _FIRST_BYTES.take(np.diff(offsets), mode="clip")
-    return words
 
 
 def _ranks(column: pa.Array) -> Numbers:

@@ -8,7 +8,6 @@ wrote, so no mapper runs twice and skew in its output is seen.
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -16,9 +15,9 @@ import pyarrow as pa
 
 from raymr.records.columns import Numbers
 from raymr.shuffle.budget import Budget
+from raymr.shuffle.gather import Gather
 from raymr.shuffle.ordering import Ordering, stable_argsort
 from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, read_chunk, read_index
-from raymr.shuffle.sorter import take
 
 _LABEL_BYTES = 512
 """Labels and bounds are cut to one length, so a label compares with a bound as its key does."""
@@ -47,10 +46,10 @@ def write_partitioned(
     writer: SegmentWriter, table: pa.RecordBatch, partitions: Numbers, budget: Budget
 ) -> None:
     """Writes each row under its partition's number, keeping their order."""
-    order = stable_argsort(partitions)
+    order, gather = stable_argsort(partitions), Gather(table)
     ends = np.cumsum(np.bincount(partitions.astype(np.intp, copy=False))).tolist()
     for number, (start, end) in enumerate(pairwise([0, *ends])):
-        for chunk in take(table, order[start:end], budget.chunk) if end > start else ():
+        for chunk in gather.rows(order[start:end], budget.chunk):
             writer.write(chunk, _label(number), _label(number))
 
 
@@ -58,16 +57,18 @@ def write_run(
     writer: SegmentWriter, table: pa.RecordBatch, keys: Ordering, partitions: int, budget: Budget
 ) -> list[tuple[bytes, float]]:
     """Writes rows in key order. Returns sampled keys, each with the bytes it stands for."""
-    order = keys.indices(table)
+    order, code_at, weight = keys.indices(table), keys.coder(table), table.nbytes
+
+    def label(place: int) -> bytes:
+        return code_at(int(order[place]))[:_LABEL_BYTES]
+
     # A chunk that a bound cuts is read twice, so each partition should span several.
-    size = min(budget.chunk, max(table.nbytes // (4 * partitions), _SMALLEST_CHUNK))
-    for chunk in take(table, order, size):
-        first, last = keys.code_at(chunk, 0), keys.code_at(chunk, chunk.num_rows - 1)
-        writer.write(chunk, first[:_LABEL_BYTES], last[:_LABEL_BYTES])
-    count = min(table.num_rows, max(_SAMPLES_PER_RUN, min(4 * partitions, 4096)))
-    picks = order[(2 * np.arange(count) + 1) * table.num_rows // (2 * count)]
-    sampled = table.select([name for name, _ in keys.columns]).take(picks)
-    return [(code[:_LABEL_BYTES], table.nbytes / count) for code in keys.codes(sampled)]
+    size, start = min(budget.chunk, max(weight // (4 * partitions), _SMALLEST_CHUNK)), 0
+    for chunk in Gather(table).rows(order, size):
+        writer.write(chunk, label(start), label(start + chunk.num_rows - 1))
+        start += chunk.num_rows
+    count = min(len(order), max(_SAMPLES_PER_RUN, min(4 * partitions, 4096)))
+    return [(label((2 * n + 1) * len(order) // (2 * count)), weight / count) for n in range(count)]
 
 
 def thin(samples: list[tuple[bytes, float]], count: int) -> list[tuple[bytes, float]]:
@@ -98,7 +99,7 @@ def find_chunks(
 def read_span(segment: Segment, chunk: Chunk, span: Span, keys: Ordering) -> pa.RecordBatch:
     """The rows of a chunk that are in the span."""
     table = read_chunk(segment, chunk)
-    rows, code = range(table.num_rows), partial(keys.code_at, table)
+    rows, code = range(table.num_rows), keys.coder(table)
     start, end = 0, table.num_rows
     if chunk.first < span.low:
         start = bisect_left(rows, span.low, key=code)

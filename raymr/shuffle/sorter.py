@@ -7,9 +7,9 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from raymr.records.columns import Numbers
 from raymr.records.tables import concat, slices
 from raymr.shuffle.budget import Budget, cost
+from raymr.shuffle.gather import Gather
 from raymr.shuffle.merge import merge
 from raymr.shuffle.ordering import Ordering
 from raymr.shuffle.segments import Segment, SegmentWriter, read_all
@@ -84,7 +84,7 @@ class Sorter:
         held = self._buffer.drain()
         if held is not None and not self._runs:
             self.rows = held.num_rows
-            yield from take(held, self._ordering.indices(held), self._budget.batch)
+            yield from Gather(held).rows(self._ordering.indices(held), self._budget.batch)
             return
         if held is not None:
             self._spill(held)
@@ -101,7 +101,7 @@ class Sorter:
 
     def _spill(self, table: pa.RecordBatch) -> None:
         order = self._ordering.indices(table)
-        self._runs.append(self._write(take(table, order, self._budget.chunk)))
+        self._runs.append(self._write(Gather(table).rows(order, self._budget.chunk)))
 
     def _write(self, tables: Iterable[pa.RecordBatch]) -> Segment:
         with SegmentWriter(self._folder) as writer:
@@ -116,16 +116,8 @@ class Sorter:
     def _merge(self, runs: list[Segment]) -> Iterator[pa.RecordBatch]:
         try:
             for table, order in merge([read_all(run) for run in runs], self._ordering):
-                yield from take(table, order, self._budget.batch)
+                yield from Gather(table).rows(order, self._budget.batch)
         finally:
             for run in runs:
                 with suppress(FileNotFoundError):
                     os.remove(run.path)
-
-
-def take(table: pa.RecordBatch, rows: Numbers, size: int) -> Iterator[pa.RecordBatch]:
-    """These rows of a table, in pieces of about `size` bytes."""
-    step = max(1, table.num_rows * size // max(table.nbytes, table.num_rows, 1))
-    for start in range(0, len(rows), step):
-        piece = table.take(rows[start : start + step])
-        yield from slices(piece, size) if piece.nbytes > 2 * size else (piece,)

@@ -18,11 +18,12 @@ from raymr.records.batch import Batch, Shape
 from raymr.records.columns import Numbers, to_column, to_python
 from raymr.records.tables import concat, table_of
 from raymr.shuffle.codes import code
+from raymr.shuffle.gather import Gather
 from raymr.shuffle.grouping import Groups
 from raymr.shuffle.hashing import hash_partitions
 from raymr.shuffle.partitioning import thin, write_partitioned, write_run
 from raymr.shuffle.slabs import slabs
-from raymr.shuffle.sorter import Buffer, Combine, take
+from raymr.shuffle.sorter import Buffer, Combine
 from raymr.tasks.aggregation import Aggregation, combine_values
 from raymr.tasks.blame import Blame
 from raymr.tasks.collect import as_pair, records_of
@@ -175,7 +176,7 @@ def _combiner(task: Task, layout: Layout) -> Combine | None:
             yield key, value
 
     def combine(table: pa.RecordBatch) -> pa.RecordBatch:
-        grouped = take(table, Groups.by([table.column(KEY)]).gathered(), call.budget.batch)
+        grouped = Gather(table).rows(Groups.by([table.column(KEY)]).gathered(), call.budget.batch)
         step = replace(call, function=same_key)
         combined = [b.table() for b in reduce_records(step, slabs(grouped, layout.by_key), layout)]
         return concat([t.rename_columns([KEY, VALUE]) for t in combined] or [table.slice(0, 0)])

@@ -16,8 +16,6 @@ from raymr.shuffle.budget import Budget
 from raymr.tasks.layout import Layout, aggregates_of, named_columns, needed_columns
 from raymr.tasks.program import Program, StagePlan
 
-_PARTITION_BYTES = 64 << 20
-
 Sources = Mapping[str | None, Source]
 
 
@@ -94,7 +92,7 @@ def outline(jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bo
         maps = tasks_for(LARGEST_SPLIT, TASKS_PER_WORKER) if link else len(splits)
         if not job.shuffles and link:
             maps = job.partitions or maps
-        partitions = (job.partitions or tasks_for(_PARTITION_BYTES, 1)) if job.shuffles else 0
+        partitions = (job.partitions or tasks_for(demand.partition_size, 1)) if job.shuffles else 0
         mapping = len(stages)
         stages.append(StagePlan("map", link, maps, mapping - 1 if link else None, partitions))
         if job.sort and partitions > 1:

@@ -70,7 +70,7 @@ def test_hashing_spreads_regular_keys():
 def test_sort_starts_and_groups_follow_the_codes(columns):
     table = pa.record_batch({str(n): column for n, (column, _) in enumerate(columns)})
     ordering = Ordering(tuple((str(n), down) for n, (_, down) in enumerate(columns)))
-    rows = ordering.codes(table)
+    rows = list(map(ordering.coder(table), range(len(table))))
     order, ordered = sorted(range(ROWS), key=rows.__getitem__), sorted(rows)
     assert ordering.indices(table).tolist() == order
     assert ordering.starts(table.take(order)).tolist() == sorted(set(map(ordered.index, rows)))

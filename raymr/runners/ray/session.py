@@ -161,7 +161,7 @@ class _Session:
         connected, own = self._connected, self._own
         self._pool = self._ray = self._own = self._address = None
         self._connected = False
-        if alive and pool is not None:
+        if alive and pool is not None and own is None:
             pool.close()
         if alive and connected:
             ray.shutdown()

@@ -1,8 +1,10 @@
 """The Worker actor: pulls tasks by long poll and runs them, while a thread sends heartbeats."""
 
+import ctypes
 import gc
 import os
 import pickle
+import platform
 import threading
 import time
 from contextlib import suppress
@@ -21,6 +23,14 @@ from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress
 
 BEAT_SECONDS = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands large arrays back to the kernel, and each new one then pays to be zeroed."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 32 << 20)
 
 
 class Worker:
@@ -37,6 +47,7 @@ class Worker:
         # Tasks make millions of short-lived objects, and each collection walks all that are live.
         gc.freeze()
         gc.set_threshold(100_000)
+        _reuse_freed_memory()
 
     def pid(self) -> int:
         """Its process id."""
