@@ -25,6 +25,10 @@ class Cancelled(Error):
     """A job that was cancelled before it finished."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The command got SIGTERM. Unlike Ctrl-C, that is seldom the wish of whoever ran the job."""
+
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = _brief.maxlong = 80
 

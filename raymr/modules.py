@@ -7,12 +7,16 @@ import os
 import site
 import sys
 import sysconfig
+from collections import Counter
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
+from cloudpickle import cloudpickle as cloudpickle_core
+
+_namesakes: Counter[str] = Counter()
 
 
 @cache
@@ -34,7 +38,11 @@ def engine_digest() -> str:
 def user_file(module: ModuleType | None) -> str | None:
     """The source file of a module, if it is the user's own and not an installed one."""
     attributes = vars(module) if isinstance(module, ModuleType) else {}
-    path, name = attributes.get("__file__"), attributes.get("__name__", "")
+    return own_file(attributes.get("__name__", ""), attributes.get("__file__"))
+
+
+def own_file(name: str, path: object) -> str | None:
+    """The path of a module's file, if it is the user's own."""
     if not isinstance(path, str) or not path.endswith(".py") or name.split(".")[0] == "raymr":
         return None
     return None if path.startswith(_installed_folders()) or "/site-packages/" in path else path
@@ -45,16 +53,39 @@ def user_modules() -> dict[str, str]:
     return {name: path for name, m in list(sys.modules.items()) if (path := user_file(m))}
 
 
-@cache
-def _importable(name: str, path: str) -> bool:
-    """Whether importing by name finds this file, which it may not if it was loaded by path."""
+def find_file(name: str) -> str | None:
+    """The file that importing this name would load. Nothing is imported."""
     top, _, rest = name.partition(".")
     finders = [f for f in sys.meta_path if "pytest" not in type(f).__module__]
     spec = next(filter(None, (finder.find_spec(top, None) for finder in finders)), None)
     for part in rest.split(".") if rest else ():
         folders = list(spec.submodule_search_locations or ()) if spec else []
         spec = importlib.machinery.PathFinder.find_spec(part, folders)
-    return bool(spec and spec.origin and os.path.realpath(spec.origin) == os.path.realpath(path))
+    return spec.origin if spec else None
+
+
+@cache
+def _importable(name: str, path: str) -> bool:
+    """Whether importing by name finds this file, which it may not if it was loaded by path."""
+    return os.path.realpath(find_file(name) or "") == os.path.realpath(path)
+
+
+def pin_identity(kind: type) -> None:
+    """Gives a class that is pickled by value the same identity in every run of the program.
+
+    cloudpickle's is random, so a value stored before a resume would not be an instance of the
+    class that the resumed job knows. It has no public way to choose one.
+    """
+    fields = getattr(kind, "_fields", ()), list(getattr(kind, "__annotations__", ()))
+    identity = repr(
+        (kind.__module__, kind.__qualname__, [b.__name__ for b in kind.__bases__], fields)
+    )
+    with cloudpickle_core._DYNAMIC_CLASS_TRACKER_LOCK:
+        if kind not in cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_CLASS:
+            _namesakes[identity] += 1
+            identity += str(_namesakes[identity])
+            cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_CLASS[kind] = identity
+            cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_ID[identity] = kind
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -68,4 +99,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             module = sys.modules.get(obj.__module__)
             if module and (path := user_file(module)) and not _importable(module.__name__, path):
                 cloudpickle.register_pickle_by_value(module)
+            own = obj.__module__ == "__main__" or user_file(module)
+            named = getattr(module, obj.__qualname__, None) is obj
+            if own and named and isinstance(obj, type):
+                pin_identity(obj)
         return super().reducer_override(obj)

@@ -1,5 +1,6 @@
 """The records that a job gave, and what it took to make them."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from raymr.errors import InputError, UsageError, show
 from raymr.formats.listing import Path
-from raymr.formats.manifest import NAME, Manifest, read_manifest
+from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.output import locate
 from raymr.formats.source import Demand, Source
 from raymr.formats.stored import OutputSource, SegmentSource
@@ -34,10 +35,12 @@ class Stats:
     shuffled_bytes: int = 0
     spilled_bytes: int = 0
     output_records: int = 0
+    skipped_records: int = 0
     # An output does not store the rest, so they are zero or empty after `read_result`.
     seconds: float = 0.0
     retries: int = 0
     backups: int = 0
+    resumed_tasks: int = 0
     stages: tuple[StageStatus, ...] = ()
 
 
@@ -48,10 +51,11 @@ class Result:
         self,
         manifest: Manifest,
         source: SegmentSource | OutputSource,
+        skipped: str | None,
         scratch: Scratch | None = None,
         **run: Any,
     ) -> None:
-        self._manifest, self._scratch = manifest, scratch
+        self._manifest, self._skipped, self._scratch = manifest, skipped, scratch
         self._source: SegmentSource | OutputSource | None = source
         self.files: list[str] = source.files()
         """The part files in order. A Result with no named output has none."""
@@ -124,6 +128,15 @@ class Result:
             requested_schema
         )
 
+    def skipped(self) -> Iterator[dict[str, Any]]:
+        """The records that `skip_bad_records` set aside, each with its place and its error."""
+        if self._skipped is not None:
+            try:
+                with open(self._skipped, "rb") as file:
+                    yield from map(json.loads, file)
+            except (OSError, ValueError) as error:
+                raise InputError(f"Cannot read the skipped records: {error}") from None
+
     def close(self) -> None:
         """Frees the records of a job that has no named output. A named output stays."""
         if self._scratch is not None:
@@ -162,6 +175,12 @@ def read_result(path: Path) -> Result:
             else "does not exist"
         )
         raise InputError(f"{name} {problem}.")
+    return opened_output(folder, manifest)
+
+
+def opened_output(folder: str, manifest: Manifest, **run: Any) -> Result:
+    """The Result of a published output, once it is seen to be whole."""
     source = OutputSource(folder, manifest)
     source.whole_parts()
-    return Result(manifest, source)
+    skipped = os.path.join(folder, SKIPPED) if SKIPPED in manifest.names() else None
+    return Result(manifest, source, skipped, **run)

@@ -85,10 +85,14 @@ class Settings:
         "arrow", _one_of("arrow", "parquet"), "the format of intermediate files"
     )
     overwrite: bool = _setting(False, SWITCH, "replace an earlier output, once the new is complete")
+    resume: bool = _setting(False, SWITCH, "go on from where the same job stopped")
     backup_after: float | None = _setting(
         10.0, SECONDS, "seconds before a stalled or straggling task gets a second attempt"
     )
     attempts: int = _setting(3, _whole(1, 1000), "tries of a task whose code raises")
+    skip_bad_records: int = _setting(
+        0, _whole(0, 10**12), "how many failing records may be set aside"
+    )
     progress: bool | None = _setting(None, SWITCH, "show live progress on stderr")
 
 

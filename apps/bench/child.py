@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 
 
 def serve(module: str, parent: Connection) -> None:
-    """Replies to each (workload, files, output) with seconds, until the parent hangs up."""
+    """Replies to each (workload, files, output) with its seconds, or with the job's own figure."""
     engine = import_module(f".{module}", __package__)
     with engine.started():
         while True:
@@ -18,8 +18,8 @@ def serve(module: str, parent: Connection) -> None:
             except EOFError:
                 return
             start = time.perf_counter()
-            engine.JOBS[workload](files, output)
-            parent.send(time.perf_counter() - start)
+            own = engine.JOBS[workload](files, output)
+            parent.send(time.perf_counter() - start if own is None else own)
 
 
 def _main(module: str, descriptor: int) -> None:

@@ -7,12 +7,14 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from . import datasets, report
+from . import datasets, faults, report
 from .engines import ENGINES, Engine
 from .measuring import Case, compare
 from .options import BadUsage, Options, parse
+from .workloads import WORKLOADS
 
 WARM_UP_SCALE = 0.005
 
@@ -36,6 +38,10 @@ def main(argv: list[str]) -> int:
 
 
 def _run(options: Options, folder: Path) -> int:
+    if options.faults:
+        chosen = replace(options, workloads=[WORKLOADS["wordcount"], WORKLOADS["sort"]])
+        text, records = _cases(chosen, folder)
+        return faults.measure(text, records, folder / "output", options.repeat, options.timeout)
     engines = _installed(options.engines)
     cases = _cases(options, folder)
     comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)

@@ -31,6 +31,7 @@ class Options:
     text: Path | None
     lineitem: Path | None
     json: Path | None
+    faults: bool
 
 
 class _Parser(argparse.ArgumentParser):
@@ -84,6 +85,11 @@ def parse(argv: list[str]) -> Options:
     add("--text", type=_path, metavar="PATH", help="count the words of this UTF-8 file or folder")
     add("--lineitem", type=_path, metavar="PATH", help="group this TPC-H lineitem, in Parquet")
     add("--json", type=_writable, metavar="FILE", help="write the results here as well")
+    add(
+        "--faults",
+        action="store_true",
+        help="time what killed processes, the journal and checksums cost raymr",
+    )
     return Options(**vars(parser.parse_args(argv)))
 
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from raymr.cli.parser import Parser
-from raymr.errors import Cancelled, Error, InputError, UsageError
+from raymr.errors import Cancelled, Error, InputError, Terminated, UsageError
 
 _COMMANDS = {
     "run": ("raymr.cli.run", "run an app on some files"),
@@ -32,8 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[0] not in _COMMANDS:
             _parser().parse_args(words)
         code: int = import_module(_COMMANDS[words[0]][0]).main(words[1:])
-    except (KeyboardInterrupt, Cancelled):
-        print("raymr: interrupted.", file=sys.stderr)
+    except (KeyboardInterrupt, Cancelled) as error:
+        print("raymr: interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 130
     except Error as error:
         print(f"raymr: {error}", file=sys.stderr)
@@ -42,16 +42,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _catch_signals() -> None:
-    """SIGTERM acts as Ctrl-C. A quick repeat, as `timeout` sends, must not cut clean-up short."""
+    """Both stop the job. A quick repeat, as `timeout` sends, must not cut clean-up short."""
     # Else Ray takes SIGTERM for a crash, and prints a C++ stack.
     os.environ.setdefault("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", "1")
     caught = -math.inf
 
-    def interrupt(*_: object) -> None:
+    def interrupt(number: int, _: object) -> None:
         nonlocal caught
         if time.monotonic() - caught > _CLEAN_UP_SECONDS:
             caught = time.monotonic()
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated
 
     for number in (signal.SIGINT, signal.SIGTERM):
         if signal.getsignal(number) != signal.SIG_IGN:

@@ -43,8 +43,8 @@ def main(argv: Sequence[str]) -> int:
                 from raymr.cli.cat import print_records
 
                 print_records(result, stdout)
-    seconds, whole = time.monotonic() - started, not isinstance(made, raymr.Result)
-    print(summary(result, arguments.output, seconds, whole), file=sys.stderr)
+            seconds, whole = time.monotonic() - started, not isinstance(made, raymr.Result)
+            print(summary(result, arguments.output, seconds, whole), file=sys.stderr)
     return 0
 
 
@@ -152,12 +152,12 @@ def _source(arguments: argparse.Namespace) -> "Source | Result":
 
 def _call(app: Any, flags: dict[str, Any], source: "Source | Result", output: str | None) -> Any:
     """The app's jobs or, if it ran them itself, their Result."""
-    from raymr.running import check_output
+    from raymr.launch import check_output
     from raymr.tasks.blame import trace
 
     if not inspect.isfunction(app):
         return app
-    check_output(output, source)
+    check_output(output, source, settings.resolve({}))
     if apps.SOURCE in inspect.signature(app).parameters:
         flags = {**flags, apps.SOURCE: source}
     try:

@@ -97,11 +97,17 @@ class Listing:
 class FileSource(Source):
     """A source that reads files."""
 
+    _encoding: object = None
+
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
 
     def files(self) -> list[str]:
         return self._listing.local_paths()
+
+    def identity(self) -> dict[str, str]:
+        files = {f"the file {file.name}": repr(file) for file in self._listing.files()}
+        return files | {"how it is read": repr((self.shape, self._encoding))}
 
 
 @contextmanager

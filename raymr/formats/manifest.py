@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from raymr.formats.parts import FORMATS
 from raymr.records.batch import Shape
 
 NAME = "_SUCCESS"
+SKIPPED = "_SKIPPED.jsonl"
 VERSION = 1
 _PART_NAME = re.compile(r"part-\d{5,}(\.\w+)*")
 
@@ -38,6 +40,13 @@ class Manifest:
     files: tuple[Part, ...]
     counters: dict[str, int]
     stats: dict[str, Any]
+    fingerprint: Mapping[str, str]
+    """Digests of the code and the input, by which a resume knows a finished job."""
+
+    def names(self) -> set[str]:
+        """The names of all the output's files."""
+        skipped = [SKIPPED] if self.stats.get("skipped_records") else []
+        return {NAME, *skipped, *(part.name for part in self.files)}
 
     def to_json(self) -> str:
         """The text of the file."""
@@ -51,6 +60,7 @@ class Manifest:
             "files": [asdict(part) for part in self.files],
             "counters": self.counters,
             "stats": self.stats,
+            "fingerprint": self.fingerprint,
         }
         return json.dumps(fields, indent=1) + "\n"
 
@@ -79,7 +89,8 @@ def read_manifest(folder: str) -> Manifest | None:
             pa.ipc.read_schema(pa.py_buffer(base64.b64decode(fields["arrow_schema"]))),
             tuple(Part(part["name"], part["rows"], part["size"]) for part in fields["files"]),
             fields["counters"],
-            fields["stats"],
+            dict(fields["stats"]),
+            dict(fields["fingerprint"]),
         )
         named_well = all(_PART_NAME.fullmatch(part.name) for part in manifest.files)
         if manifest.format not in FORMATS or not named_well:

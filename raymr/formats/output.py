@@ -3,12 +3,12 @@
 import fcntl
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from raymr.errors import InputError, JobError, UsageError
-from raymr.formats.manifest import NAME, Manifest, read_manifest
+from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.parts import PartFile
 from raymr.shuffle.segments import Damaged, writing
 
@@ -23,23 +23,12 @@ class Output:
     job: str
     replaces: str | None = None
     """The job whose output was there when this one started."""
+    fingerprint: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def work(self) -> str:
         """Where attempts write parts. It lies beside the output, so that moves are renames."""
         return _beside(self.path, f"raymr-{self.job}")
-
-    def prepare(self) -> None:
-        """Makes the work folder."""
-        try:
-            os.makedirs(os.path.dirname(self.path), exist_ok=True)
-            with suppress(FileExistsError):
-                os.mkdir(self.work, 0o700)
-        except OSError as error:
-            problem = f"{os.path.dirname(self.path)}: {error.strerror}"
-            raise UsageError(
-                f"Cannot write {self.name} in {problem}. Choose another output."
-            ) from None
 
     def published(self) -> Manifest | None:
         """This job's manifest, if it has published its output."""
@@ -48,8 +37,19 @@ class Output:
                 return manifest
         return None
 
+    def is_taken(self) -> bool:
+        """Whether some job, this or another, has published here since this one started."""
+        with suppress(InputError):
+            if manifest := read_manifest(self.path):
+                return manifest.job != self.replaces
+        return False
+
     def publish(
-        self, files: Sequence[PartFile], manifest: Manifest, tick: Callable[[], None]
+        self,
+        files: Sequence[PartFile],
+        skipped: str | None,
+        manifest: Manifest,
+        tick: Callable[[], None],
     ) -> None:
         """Moves the parts into place. After a crash at any point, it can be called again."""
         staging = os.path.join(self.work, "staging")
@@ -65,6 +65,10 @@ class Output:
                 tick()
                 if not file.is_at(target):
                     os.replace(file.path, target)
+            with suppress(FileNotFoundError):
+                os.remove(os.path.join(staging, SKIPPED))
+            if skipped is not None:
+                os.replace(skipped, os.path.join(staging, SKIPPED))
             with open(os.path.join(staging, NAME), "w", encoding="utf-8") as success:
                 success.write(manifest.to_json())
                 success.flush()
@@ -131,7 +135,7 @@ def _earlier(name: str, path: str, overwrite: bool) -> Manifest | None:
     manifest = None
     with suppress(InputError):
         manifest = read_manifest(path)
-    listed = set() if manifest is None else {NAME, *(part.name for part in manifest.files)}
+    listed = set() if manifest is None else manifest.names()
     if others := sorted(entries - listed):
         raise UsageError(
             f"The output {name} holds {others[0]}, which raymr did not write and will not "

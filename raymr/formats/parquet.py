@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from raymr.errors import InputError, JobError
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
-from raymr.records.batch import Batch, Origin, Shape
+from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.columns import string_parts
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices
@@ -93,7 +93,9 @@ def _read(
                     yield Batch(
                         shape,
                         table,
-                        Origin(partial(locate_row, name, row), table.num_rows, weight, [name]),
+                        Origin(
+                            partial(Place.in_file, name, "row", row), table.num_rows, weight, [name]
+                        ),
                     )
                     row += table.num_rows
             except InputError as error:
@@ -128,11 +130,6 @@ def _read_rows(
             yield from slices(adopted, 2 * budget.batch)
         if row >= stop:
             return
-
-
-def locate_row(name: str, before: int, index: int) -> str:
-    """Names a row of a file."""
-    return f"{name}, row {before + index + 1:,}"
 
 
 class ParquetFormat:

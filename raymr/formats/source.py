@@ -12,6 +12,7 @@ from raymr.shuffle.budget import Budget
 
 TASKS_PER_WORKER = 4
 LARGEST_SPLIT = 128 << 20
+_SHORT_SPLIT, _MOST_SHORT_TASKS = 40 << 20, 32
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,19 @@ class Demand:
     has_mapper: bool = True
     scratch: str = ""
     partition_size: int = LARGEST_SPLIT
+    skips: bool = False
+    """Whether a record that cannot be read is handed on as such, in place of an error."""
 
     def size_for(self, total: int) -> float:
         """The split size. A mapper may be slow, so even a small input makes it several tasks."""
         if self.split_size is not None:
             return self.split_size
-        least = TASKS_PER_WORKER if self.has_mapper else 1
-        rounds = max(least, math.ceil(total / self.workers / LARGEST_SPLIT))
-        return max(1, total / (rounds * self.workers))
+        rounds = math.ceil(total / self.workers / LARGEST_SPLIT)
+        if self.has_mapper:
+            # A dead worker costs its task, and a job ends by waiting for the last one.
+            short = min(math.ceil(total / self.workers / _SHORT_SPLIT), _MOST_SHORT_TASKS)
+            rounds = max(rounds, short, TASKS_PER_WORKER)
+        return max(1, total / (max(rounds, 1) * self.workers))
 
 
 class Source(ABC):
@@ -62,6 +68,10 @@ class Source(ABC):
     @abstractmethod
     def reader(self, demand: Demand) -> "Reader":
         """What reads its splits. It is sent to the workers, so it holds no records."""
+
+    @abstractmethod
+    def identity(self) -> dict[str, str]:
+        """Text that changes when its records may have, for each thing that could change."""
 
     def files(self) -> list[str]:
         """The local files that it reads, which an output must not replace."""

@@ -7,18 +7,18 @@ from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from raymr.errors import InputError, JobError, UsageError, show
 from raymr.formats.manifest import Manifest, read_manifest
-from raymr.formats.parquet import locate_row
 from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, pack
-from raymr.records.batch import Batch, Origin, Shape
+from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.foreign import adopt
 from raymr.records.pickling import forget_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
-from raymr.shuffle.segments import Segment, SegmentWriter, read_chunk, read_index
+from raymr.shuffle.segments import Segment, SegmentWriter, ipc_stream, read_chunk, read_index
 
 _CHUNK = 1 << 20
 
@@ -28,6 +28,9 @@ class SegmentSource(Source):
 
     def __init__(self, shape: Shape, segments: Sequence[Segment]) -> None:
         self.shape, self._segments = shape, segments
+
+    def identity(self) -> dict[str, str]:
+        return {"": repr((self.shape, [segment.checksum for segment in self._segments]))}
 
     def splits(self, demand: Demand) -> list[Split]:
         wholes = whole_segments(self._segments)
@@ -43,6 +46,10 @@ class MemorySource(Source):
 
     def __init__(self, shape: Shape, tables: list[pa.RecordBatch]) -> None:
         self.shape, self.tables = shape, tables
+
+    def identity(self) -> dict[str, str]:
+        chunks = (chunk for table in self.tables for chunk in slices(table, _CHUNK))
+        return {"": repr((self.shape, [xxh3_64_intdigest(ipc_stream(c)) for c in chunks]))}
 
     def column_names(self) -> list[str] | None:
         names = [name for table in self.tables for name in visible(table)]
@@ -120,8 +127,8 @@ def read_segments(shape: Shape, split: Split, budget: Budget) -> Iterator[Batch]
                     )
 
 
-def _locate(shape: Shape, table: pa.RecordBatch, index: int) -> str:
-    return f"the record {show(Batch(shape, table.slice(index, 1)).records()[0])}"
+def _locate(shape: Shape, table: pa.RecordBatch, index: int) -> Place:
+    return Place(f"the record {show(Batch(shape, table.slice(index, 1)).records()[0])}")
 
 
 class OutputSource(Source):
@@ -135,6 +142,9 @@ class OutputSource(Source):
 
     def column_names(self) -> list[str] | None:
         return self._manifest.schema.names or None if self.shape is Shape.ROW else None
+
+    def identity(self) -> dict[str, str]:
+        return {f"the output {self._folder}": self._manifest.job}
 
     def whole_parts(self) -> list[Piece]:
         """A piece for each part, once it is seen that all are there."""
@@ -172,7 +182,9 @@ def _read_parts(
                     yield Batch(
                         shape,
                         table,
-                        Origin(partial(locate_row, path, row), table.num_rows, weight, [path]),
+                        Origin(
+                            partial(Place.in_file, path, "row", row), table.num_rows, weight, [path]
+                        ),
                     )
                     row += table.num_rows
         except (OSError, ValueError, LookupError, pa.ArrowException) as error:

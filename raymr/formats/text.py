@@ -2,9 +2,11 @@
 
 import codecs
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +15,22 @@ import pyarrow as pa
 from raymr.errors import InputError, UsageError, show
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
-from raymr.records.batch import Batch, Origin, Shape
+from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.shuffle.budget import Budget
 
 _SCAN = 64 << 10
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\x28\xb5\x2f\xfd", b"\xfd7zX", b"PK\x03\x04")
+_MARKING = "raymr-mark"
+_MARK = re.compile("[\udc00-\udcff]")
+
+
+def _mark(error: UnicodeError) -> tuple[str, int]:
+    """Decodes each bad byte as a lone surrogate, which no good byte decodes to."""
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(_MARKING, _mark)
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,25 @@ class Encoding:
         stateful = codecs.lookup(self.name).name.startswith(("iso2022", "utf-7", "hz"))
         return "\n".encode(self.name) == b"\n" and not stateful
 
-    def unmarked(self, start: str) -> str:
+    def for_demand(self, demand: Demand) -> "Encoding":
+        """For a job that skips bad records, an encoding that marks bad bytes and goes on."""
+        return replace(self, errors=_MARKING) if demand.skips and self.errors == "strict" else self
+
+    def sift(self, batch: Batch, texts: Callable[[], Iterable[str]]) -> Iterator[Batch]:
+        """The batch, cut so that each record with a marked byte is an unreadable batch."""
+        start = 0
+        for index, text in enumerate(texts() if self.errors == _MARKING else ()):
+            if not text.isascii() and (mark := _MARK.search(text)):
+                batch = batch if start else replace(batch, data=batch.records())
+                yield from [batch.part(start, index)] if index > start else ()
+                bad, start = batch.part(index, index + 1), index + 1
+                assert bad.origin is not None
+                problem = f"byte {ord(mark[0]) - 0xDC00:#04x} is not {self.name.upper()}"
+                yield replace(bad, origin=replace(bad.origin, unreadable=problem))
+        if start < len(batch):
+            yield batch.part(start, len(batch)) if start else batch
+
+    def without_bom(self, start: str) -> str:
         """The start of a file's text with no byte-order mark. A codec that writes one drops it."""
         return start if "".encode(self.name) else start.removeprefix("\ufeff")
 
@@ -82,6 +113,7 @@ class TextSource(FileSource):
     """Lines. A line belongs to the split that holds the newline byte before it."""
 
     shape = Shape.LINE
+    _encoding: Encoding
 
     def __init__(self, listing: Listing, encoding: Encoding) -> None:
         super().__init__(listing)
@@ -105,7 +137,7 @@ class TextSource(FileSource):
         )
 
     def reader(self, demand: Demand) -> Reader:
-        return partial(read_lines, self._listing.stores, self._encoding)
+        return partial(read_lines, self._listing.stores, self._encoding.for_demand(demand))
 
 
 def read_lines(
@@ -130,22 +162,23 @@ def _read_piece(
     stop = _line_start(stream, piece.stop, file.size) or file.size
     stream.seek(start)
     decoder, position, lines, weight = encoding.decoder(), start, 0, 0
+    lines_before = cache(partial(_count_lines, stores, file, encoding, start))
     unfinished: list[str] = []
     # At least 16 blocks a piece, so that progress shows however slow the mapper is.
     block_size = max(4096, min(budget.batch, (stop - start) // 16))
     while position < stop and (block := stream.read(min(block_size, stop - position))):
         first, position, weight = position == 0, position + len(block), weight + len(block)
         text = decoder.decode(block, final=position == stop)
-        text = encoding.unmarked(text) if first else text
+        text = encoding.without_bom(text) if first else text
         head, newline, tail = text.rpartition("\n")
         if position == stop and (tail or (any(unfinished) and not newline)):
             head, newline, tail = text, "\n", ""
         if newline:
-            locate = partial(_locate, stores, file, encoding, start, lines)
+            locate = partial(_locate, file.name, lines_before, lines)
             origin = Origin(locate, _newlines(head) + 1, weight, [file.name])
             batch = Batch(Shape.LINE, "".join([*unfinished, head]), origin)
             lines, unfinished, weight = lines + len(batch), [], 0
-            yield batch
+            yield from encoding.sift(batch, batch.records)
         unfinished.append(tail)
 
 
@@ -167,21 +200,24 @@ def _line_start(stream: pa.NativeFile, offset: int, limit: int) -> int | None:
     return None
 
 
-def _locate(
-    stores: list[Any], file: InputFile, encoding: Encoding, start: int, before: int, index: int
-) -> str:
+def _locate(name: str, lines_before: Callable[[], int], lines: int, index: int) -> Place:
+    return Place.in_file(name, "line", lines_before() + lines, index)
+
+
+def _count_lines(stores: list[Any], file: InputFile, encoding: Encoding, stop: int) -> int:
     """Counting the lines before a split is slow, so it waits until an error needs the number."""
-    decoder, line = encoding.decoder("replace"), before + index + 1
+    decoder, lines = encoding.decoder("replace"), 0
     with opened(stores, file) as stream:
-        for offset in range(0, start, _SCAN):
-            line += decoder.decode(stream.read(min(_SCAN, start - offset))).count("\n")
-    return f"{file.name}, line {line:,}"
+        for offset in range(0, stop, _SCAN):
+            lines += _newlines(decoder.decode(stream.read(min(_SCAN, stop - offset))))
+    return lines
 
 
 class WholeFileSource(FileSource):
     """Pairs of a file's path and its contents."""
 
     shape = Shape.PAIR
+    _encoding: Encoding | None
 
     def __init__(self, listing: Listing, encoding: Encoding | None) -> None:
         super().__init__(listing)
@@ -192,7 +228,9 @@ class WholeFileSource(FileSource):
         return pack([Piece(f, 0, f.size, f.size + FILE_OVERHEAD) for f in files], demand)
 
     def reader(self, demand: Demand) -> Reader:
-        return partial(_read_files, self._listing.stores, self._encoding)
+        return partial(
+            _read_files, self._listing.stores, self._encoding and self._encoding.for_demand(demand)
+        )
 
 
 def _read_files(
@@ -204,12 +242,17 @@ def _read_files(
             contents = stream.read()
             if encoding is not None:
                 try:
-                    contents = encoding.unmarked(contents.decode(encoding.name, encoding.errors))
+                    contents = encoding.without_bom(contents.decode(encoding.name, encoding.errors))
                 except UnicodeError as error:
                     raise encoding.refusal(stream, piece.file, error) from None
         records.append((piece.file.name, contents))
         weight += piece.weight
         if weight >= budget.batch or piece is split[-1]:
             names = [name for name, _ in records]
-            yield Batch(Shape.PAIR, records, Origin(names.__getitem__, len(names), weight, names))
+            places = [Place(name, name) for name in names]
+            batch = Batch(
+                Shape.PAIR, records, Origin(places.__getitem__, len(names), weight, names)
+            )
+            texts = partial(map, itemgetter(1), records)
+            yield from [batch] if encoding is None else encoding.sift(batch, texts)
             records, weight = [], 0

@@ -1,14 +1,16 @@
 """A batch: some records, seen as a table or as Python objects, and where they came from."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
 
 from raymr.records.columns import split_text, to_column, to_python
-from raymr.records.tables import from_rows, table_of, to_rows
+from raymr.records.tables import concat, from_rows, table_of, to_rows
 
 
 class Shape(StrEnum):
@@ -24,16 +26,34 @@ COLUMNS = {Shape.LINE: ["text"], Shape.ITEM: ["item"], Shape.PAIR: ["key", "valu
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where one record was read."""
+
+    text: str
+    """Such as "a.txt, line 7"."""
+    file: str | None = None
+    position: int | None = None
+    """The number of its line or row, from 1."""
+
+    @classmethod
+    def in_file(cls, file: str, unit: str, before: int, index: int) -> "Place":
+        """The place of a line or a row."""
+        return cls(f"{file}, {unit} {before + index + 1:,}", file, before + index + 1)
+
+
+@dataclass(frozen=True)
 class Origin:
     """Where a batch was read."""
 
-    locate: Callable[[int], str]
-    """Names the place of the record at an index, such as "a.txt, line 7"."""
+    locate: Callable[[int], Place]
+    """The place of the record at an index."""
     records: int
     weight: int
     """The bytes of input that the batch stands for."""
     paths: Sequence[str] = ()
     """The one file of the batch, or the file of each record."""
+    unreadable: str | None = None
+    """Why the batch's one record cannot be read. Only a job that skips gets such a batch."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +67,25 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.data) if self.origin is None else self.origin.records
+
+    def place(self, index: int) -> Place:
+        """Where a record was read."""
+        assert self.origin is not None
+        return self.origin.locate(index)
+
+    def part(self, start: int, stop: int) -> "Batch":
+        """Some of the records of a batch that was read."""
+        origin = self.origin
+        assert origin is not None
+        data = self.records() if isinstance(self.data, str) else self.data
+        count = min(stop, origin.records) - start
+        own = Origin(
+            lambda index: origin.locate(start + index),
+            count,
+            origin.weight * count // origin.records,
+            origin.paths[start:stop] if len(origin.paths) > 1 else origin.paths,
+        )
+        return Batch(self.shape, data[start:stop], own)
 
     def records(self) -> list[Any]:
         """The records as Python objects."""
@@ -75,6 +114,21 @@ class Batch:
             [[r[i] for r in records] for i in (0, 1)] if self.shape is Shape.PAIR else [records]
         )
         return table_of(dict(zip(COLUMNS[self.shape], map(to_column, columns))), 0)
+
+
+def joined(parts: Sequence[Batch]) -> Batch:
+    """One batch of several that were read one after the other, from the same files."""
+    if len(parts) == 1:
+        return parts[0]
+    origins = [part.origin for part in parts if part.origin is not None]
+    starts = list(accumulate(map(len, parts), initial=0))
+
+    def locate(index: int) -> Place:
+        number = bisect_right(starts, index) - 1
+        return parts[number].place(index - starts[number])
+
+    origin = Origin(locate, starts[-1], sum(origin.weight for origin in origins), origins[0].paths)
+    return Batch(parts[0].shape, concat([part.table() for part in parts]), origin)
 
 
 def pairs(keys: pa.Array, values: pa.Array) -> Batch:

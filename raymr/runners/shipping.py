@@ -1,24 +1,22 @@
 """Packs a program for workers in other processes, with the surroundings that its code expects."""
 
-import dis
-import functools
 import importlib
 import io
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 
 from raymr.errors import UsageError
-from raymr.job import Batched, Job, each
 from raymr.modules import Pickler, engine_digest, user_file, user_modules
+from raymr.runners.variables import code_of, variables_of
 from raymr.tasks.program import Program
 
 _OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
@@ -102,15 +100,6 @@ def _version(path: str) -> object:
     return None
 
 
-def code_of(job: Job) -> Iterator[tuple[str, Any]]:
-    """The user's functions and classes in a job, each with its role."""
-    for role in ("mapper", "combiner", "reducer", "partitioner"):
-        for code in each(getattr(job, role)):
-            code = code.function if isinstance(code, Batched) else code
-            if callable(code):
-                yield role, code
-
-
 class _JobPickler(Pickler):
     """Sends the functions of a job's own modules by value, with their globals as they are now.
 
@@ -155,42 +144,3 @@ def _culprit(name: str, value: Any, modules: set[str | None], seen: set[int]) ->
         if found := _culprit(f"{name} uses {variable!r}, which", inner, modules, seen):
             return found
     return name
-
-
-def variables_of(value: Any) -> Iterator[tuple[str, Any]]:
-    """What a function, class or object refers to by name."""
-    if isinstance(value, FunctionType):
-        used = (name for code in codes_in(value.__code__) for name in _global_names(code))
-        yield from (
-            (n, value.__globals__[n]) for n in dict.fromkeys(used) if n in value.__globals__
-        )
-        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or ()):
-            with suppress(ValueError):
-                yield name, cell.cell_contents
-        arguments = value.__code__.co_varnames[: value.__code__.co_argcount]
-        yield from zip(reversed(arguments), reversed(value.__defaults__ or ()))
-        yield from (value.__kwdefaults__ or {}).items()
-    elif isinstance(value, functools.partial):
-        yield from [("func", value.func), ("args", value.args), *value.keywords.items()]
-    elif isinstance(value, MethodType):
-        yield from [("self", value.__self__), (value.__name__, value.__func__)]
-    elif hasattr(value, "__dict__"):
-        yield from (
-            (n, v)
-            for n, v in vars(value).items()
-            if n not in ("__dict__", "__weakref__", "_abc_impl")
-        )
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    """A code object and those nested in it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    return (
-        op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from hashlib import blake2b
 
-from raymr.scheduling.messages import Attempt, Finished, JobSpec, Lost, StageSpec
+from raymr.scheduling.messages import Attempt, Finished, JobSpec, Output, StageSpec
 from raymr.scheduling.pace import Pace, Run
 
 
@@ -122,10 +122,10 @@ class Graph:
             self._open_stages()
         return differs
 
-    def lose(self, report: Lost) -> Task | None:
+    def lose(self, output: Output) -> Task | None:
         """Runs a task again, unless the lost output has been replaced already."""
-        task = self.stages[report.stage].tasks[report.task]
-        if task.winner is None or task.winner.output != report.output:
+        task = self.stages[output.stage].tasks[output.task]
+        if task.winner is None or task.winner.output != output.data:
             return None
         self._unfinish(task)
         return task

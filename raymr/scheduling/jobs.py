@@ -50,7 +50,8 @@ class JobState:
     def replay(self, entry: Entry) -> None:
         """Applies one entry of its journal."""
         if isinstance(entry, Lost):
-            self.graph.lose(entry)
+            for output in entry.outputs:
+                self.graph.lose(output)
         elif self.graph.wants(entry.attempt):
             self.graph.win(entry)
             self._check_done()
@@ -109,17 +110,16 @@ class JobState:
         else:
             self._retries += 1
 
-    def lose(self, report: Lost) -> bool:
-        """Counts a lost output. Returns whether it was news."""
-        task = self.graph.lose(report)
-        if task is None:
-            return False
-        task.losses += 1
-        self._retries += 1
-        if task.losses >= MOST_LOSSES:
-            problem = f"The output of {_name(task)} was lost or damaged {task.losses} times."
-            self.end(Failure(f"{problem} Check the disk that holds the scratch folder."))
-        return True
+    def lose(self, report: Lost) -> Lost | None:
+        """Counts lost outputs. Returns those that were news."""
+        news = {output: task for output in report.outputs if (task := self.graph.lose(output))}
+        for task in news.values() if report.outputs else [self.graph.task(report.attempt)]:
+            task.losses += 1
+            self._retries += 1
+            if task.losses >= MOST_LOSSES:
+                problem = f"Files of {_name(task)} were lost or damaged {task.losses} times."
+                self.end(Failure(f"{problem} Check the disk that holds the scratch folder."))
+        return Lost(report.attempt, tuple(news)) if news else None
 
     def crash(self, run: Run, out_of_memory: bool) -> None:
         """Counts an attempt that died with its worker."""
@@ -162,8 +162,8 @@ class JobState:
 
     def _check_done(self) -> None:
         if self.graph.skipped > self.spec.skip_limit:
-            limit = self.spec.skip_limit
-            self.end(Failure(f"More than {limit:,} records are bad, and skip_bad_records={limit}."))
+            problem = f"At least {self.graph.skipped:,} records are bad"
+            self.end(Failure(f"{problem}, and skip_bad_records={self.spec.skip_limit}."))
         elif self.graph.stages[-1].complete:
             self.state = "done"
 

@@ -71,13 +71,23 @@ class Failed:
 
 
 @dataclass(frozen=True, slots=True)
-class Lost:
-    """The attempt found that the output of an earlier task is missing or damaged."""
+class Output:
+    """What one finished task left."""
 
-    attempt: Attempt
     stage: int
     task: int
-    output: bytes
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    """The attempt found that outputs of earlier tasks are missing or damaged.
+
+    With no outputs, it lost a file of its own, such as a spill.
+    """
+
+    attempt: Attempt
+    outputs: tuple[Output, ...]
 
 
 Report: TypeAlias = Finished | Failed | Lost

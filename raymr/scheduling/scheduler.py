@@ -190,8 +190,8 @@ class Scheduler:
             self._commands.append(Record(job.spec.id, report))
         elif isinstance(report, Failed):
             job.fail(report)
-        elif job.lose(report):
-            self._commands.append(Record(job.spec.id, report))
+        elif news := job.lose(report):
+            self._commands.append(Record(job.spec.id, news))
         self._changed(job, now)
 
     def _next(self, worker: _Worker, now: float) -> tuple[JobState, Task] | None:

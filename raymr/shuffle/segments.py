@@ -6,6 +6,7 @@ only the byte ranges that it needs.
 """
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ class SegmentWriter:
             pq.write_table(pa.table(table), sink, compression="zstd", write_statistics=False)
             data = sink.getvalue()
         else:
-            data = _stream(table)
+            data = ipc_stream(table)
         chunk = Chunk(self._size, data.size, table.num_rows, xxh3_64_intdigest(data), first, last)
         self._chunks.append(chunk)
         self._size += data.size
@@ -94,11 +95,14 @@ class SegmentWriter:
     def finish(self) -> Segment:
         """Ends the file and gives it its name."""
         columns = list(zip(*self._chunks)) or [()] * len(_INDEX)
-        index = _stream(pa.record_batch(columns, schema=_INDEX))
+        index = ipc_stream(pa.record_batch(columns, schema=_INDEX))
         with writing(self._path):
             self._file.write(index)
             self._file.close()
-            os.rename(self._file.name, self._path)
+            try:
+                os.rename(self._file.name, self._path)
+            except FileNotFoundError:
+                raise Damaged(self._path) from None
         rows = sum(chunk.rows for chunk in self._chunks)
         return Segment(self._path, rows, self._size, index.size, xxh3_64_intdigest(index))
 
@@ -111,6 +115,14 @@ def writing(path: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         raise JobError(f"Cannot write {path}: {reason}.") from error
+
+
+def is_whole(segment: Segment) -> bool:
+    """Whether a segment's file is there at its full size. Only reading it finds damage."""
+    try:
+        return os.path.getsize(segment.path) == segment.size + segment.index_size
+    except OSError:
+        return False
 
 
 def read_index(segment: Segment) -> list[Chunk]:
@@ -135,14 +147,17 @@ def _read(path: str, offset: int, size: int, checksum: int) -> pa.Buffer:
         with open(path, "rb") as file:
             file.seek(offset)
             whole = file.readinto(data) == size
-    except FileNotFoundError:
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.EIO, errno.ESTALE):
+            raise JobError(f"Cannot read {path}: {error.strerror}.") from None
         whole = False
     if not whole or xxh3_64_intdigest(data) != checksum:
         raise Damaged(path)
     return data
 
 
-def _stream(table: pa.RecordBatch) -> pa.Buffer:
+def ipc_stream(table: pa.RecordBatch) -> pa.Buffer:
+    """A table as an Arrow stream."""
     size = table.schema.serialize().size + pa.ipc.get_record_batch_size(table) + _END_MARKER
     data = pa.allocate_buffer(size)
     with pa.ipc.new_stream(pa.FixedSizeBufferWriter(data), table.schema) as writer:

@@ -1,9 +1,13 @@
 """Sizes, times and counts as people read them, and the closing summary of a job."""
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from raymr.result import Result
+
+_SKIPPED_SHOWN = 5
+_LONGEST_LINE = 200
 
 
 def size(count: float) -> str:
@@ -47,11 +51,18 @@ def summary(result: "Result", output: str | None, seconds: float, whole: bool) -
         f"shuffled {size(stats.shuffled_bytes)}" * bool(stats.shuffled_records),
         f"spilled {size(stats.spilled_bytes)}" * bool(stats.spilled_bytes),
         wrote,
+        f"skipped {counted(stats.skipped_records, 'bad record')}" * bool(stats.skipped_records),
+        f"resumed after {counted(stats.resumed_tasks, 'task')}" * bool(stats.resumed_tasks),
         faults(stats.retries, stats.backups),
     ]
-    counters = [
-        f"  {name if name.isprintable() else ascii(name)}: {count:,}"
-        for name, count in result.counters.items()
+    counters = [f"  {_printable(name)}: {count:,}" for name, count in result.counters.items()]
+    skipped = [
+        _printable(f"  skipped {entry['place']}: {entry['error']}"[:_LONGEST_LINE])
+        for entry in islice(result.skipped(), _SKIPPED_SHOWN)
     ]
     did = ", ".join(filter(None, facts)) if whole else wrote
-    return "\n".join([f"Done in {duration(seconds)}: {did}.", *counters])
+    return "\n".join([f"Done in {duration(seconds)}: {did}.", *counters, *skipped])
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else ascii(text)[1:-1]

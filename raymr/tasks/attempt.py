@@ -1,5 +1,6 @@
 """Runs one attempt of any task, and turns how it ended into a report."""
 
+import os
 import pickle
 import sys
 from typing import Any
@@ -9,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from raymr import task_context
 from raymr.errors import Error, InputError
 from raymr.records.pickling import forget_classes
-from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Report
+from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Output, Report
 from raymr.shuffle.segments import Damaged
 from raymr.tasks.blame import UserCodeError, trace
 from raymr.tasks.committing import run_align, run_commit
@@ -56,7 +57,9 @@ class LoadedJob:
             task_context.current.reset(token)
         task.output.counters = progress.context.counters
         output = pickle.dumps(outcome or task.output)
-        return Finished(attempt, output, _digest(task.output), progress.total)
+        return Finished(
+            attempt, output, _digest(task.output), progress.total, task.output.tally.skipped_records
+        )
 
     def close(self) -> None:
         """Closes the instances of the user's classes."""
@@ -78,12 +81,17 @@ def _digest(output: TaskOutput) -> int:
 def _report(task: Task, error: Exception) -> Report:
     attempt = task.assignment.attempt
     if isinstance(error, Damaged):
-        # A part that needed no rewrite is in two stages' outputs, and the first one wrote it.
-        for stage, outputs in sorted(task.assignment.inputs.items()):
-            for index, output in enumerate(outputs):
-                if error.path in pickle.loads(output).paths():
-                    return Lost(attempt, stage, index, output)
+        lost = tuple(
+            Output(stage, index, output)
+            for stage, outputs in task.assignment.inputs.items()
+            for index, output in enumerate(outputs)
+            # The commit needs no segment that has been reduced, and such a one may as well be gone.
+            if (loaded := pickle.loads(output)).owns(error.path)
+            or (task.stage.kind != "commit" and not loaded.is_whole())
+        )
+        if lost or os.path.dirname(error.path) == task.program.scratch:
+            return Lost(attempt, lost)
     if not isinstance(error, Error):
         return Failed(attempt, Failure(f"A {task.stage.kind} task failed:\n{trace(error)}"))
     failure = Failure(str(error), "input" if isinstance(error, InputError) else "job")
-    return Failed(attempt, failure, final=not isinstance(error, UserCodeError | Damaged))
+    return Failed(attempt, failure, final=not isinstance(error, UserCodeError))

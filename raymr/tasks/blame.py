@@ -62,13 +62,22 @@ class Blame:
     def explain(self, error: BaseException) -> JobError:
         """The error to fail the attempt with."""
         where = f" on {where}" if (where := self._where()) else ""
-        if isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration):
-            error = error.__cause__
-        if isinstance(error, Error) and _user_trace(error) is None:
+        if not is_users(error := unwrapped(error)):
             return JobError(f"The {self._role} failed{where}. {error}")
         return UserCodeError(
             f"The {self._role} raised {type(error).__name__}{where}:\n{trace(error)}"
         )
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """The StopIteration that Python has wrapped, or else the error itself."""
+    stopped = isinstance(error, RuntimeError) and isinstance(error.__cause__, StopIteration)
+    return error.__cause__ or error if stopped else error
+
+
+def is_users(error: BaseException) -> bool:
+    """Whether user code raised this. If not, raymr has refused what that code gave."""
+    return not isinstance(error, Error) or _user_trace(error) is not None
 
 
 def trace(error: BaseException) -> str:

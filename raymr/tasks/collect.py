@@ -49,6 +49,14 @@ def as_row(item: Any) -> dict[str, Any]:
     return {str.__str__(name) if isinstance(name, str) else name: v for name, v in item.items()}
 
 
+def held(item: Any) -> Any:
+    """A record that can wait to be collected, whatever the code that gave it does next."""
+    if isinstance(item, Mapping):
+        return {name: snapshot(value)[0] for name, value in item.items()}
+    key, value = as_pair(item)
+    return snapshot(key)[0], snapshot(value)[0]
+
+
 def collect(items: Iterator[Any], shape: Shape | None, size: int) -> Iterator[Batch]:
     """Batches of about `size` bytes. With no shape given, the first record decides it."""
     limit = _FIRST_BATCH

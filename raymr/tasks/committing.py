@@ -14,6 +14,7 @@ from raymr.records.plain import common_schema
 from raymr.shuffle.segments import Segment, read_index
 from raymr.tasks.layout import Layout, aggregates_of
 from raymr.tasks.program import Tally, TaskOutput, one_shape
+from raymr.tasks.skipping import write_list
 from raymr.tasks.task import Task
 
 
@@ -24,6 +25,8 @@ class Outcome:
     manifest: Manifest
     segments: tuple[Segment, ...] = ()
     """The records of a job that has no named output."""
+    skipped: str | None = None
+    """The file that lists the records which it set aside."""
 
 
 def run_align(task: Task) -> None:
@@ -60,15 +63,18 @@ def run_commit(task: Task) -> Outcome:
         parts,
         dict(sorted(counters.items())),
         stats,
+        {} if program.output is None else program.output.fingerprint,
     )
+    set_aside = [output.skipped for outputs in stages for output in outputs if output.skipped]
+    skipped = write_list(set_aside, program.output.work if program.output else program.scratch)
     if program.output is not None:
         _check_count("wrote", stats["output_records"], "has", sum(file.rows for file in files))
-        program.output.publish(files, manifest, task.progress.tick)
+        program.output.publish(files, skipped, manifest, task.progress.tick)
         return Outcome(manifest)
     segments = tuple(output.segment for output in last if output.segment is not None)
     for segment in segments:
         read_index(segment)
-    return Outcome(manifest, segments)
+    return Outcome(manifest, segments, skipped)
 
 
 def _add_up(task: Task, stages: list[list[TaskOutput]]) -> dict[str, int]:
@@ -85,7 +91,7 @@ def _add_up(task: Task, stages: list[list[TaskOutput]]) -> dict[str, int]:
                 "wrote", totals[plan.reads]["output_records"], "read", total["input_records"]
             )
     assert task.stage.reads is not None
-    summed = ("shuffled_records", "shuffled_bytes", "spilled_bytes")
+    summed = ("shuffled_records", "shuffled_bytes", "spilled_bytes", "skipped_records")
     return {
         "input_records": totals[0]["input_records"],
         "input_bytes": totals[0]["input_bytes"],

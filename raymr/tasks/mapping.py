@@ -29,6 +29,7 @@ from raymr.tasks.blame import Blame
 from raymr.tasks.collect import as_pair, records_of
 from raymr.tasks.layout import KEY, VALUE, Fields, Layout, aggregates_of
 from raymr.tasks.program import one_shape
+from raymr.tasks.skipping import Skipper
 from raymr.tasks.steps import map_records, map_tables, reduce_records
 from raymr.tasks.task import Task
 
@@ -37,11 +38,14 @@ def run_map(task: Task) -> None:
     """Maps one split."""
     source, batches = _read(task)
     task.progress.context.source = source
-    mapped = _map(task, source, _counted(task, batches))
-    if task.job.shuffles:
-        _shuffle(task, source, mapped)
-    else:
-        task.write(mapped)
+    with Skipper(task.program, task.progress.context) as skipper:
+        readable = filter(skipper.is_readable, _counted(task, batches))
+        mapped = _map(task, source, readable, skipper if task.program.skip_bad_records else None)
+        if task.job.shuffles:
+            _shuffle(task, source, mapped)
+        else:
+            task.write(mapped)
+        task.output.skipped, task.output.tally.skipped_records = skipper.finish(), skipper.count
 
 
 def run_gather(task: Task) -> None:
@@ -83,20 +87,24 @@ def _counted(task: Task, batches: Iterable[Batch]) -> Iterator[Batch]:
         task.progress.tick(batch.origin.weight)
 
 
-def _map(task: Task, source: str | None, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _map(
+    task: Task, source: str | None, batches: Iterator[Batch], skipper: Skipper | None
+) -> Iterator[Batch]:
     job = task.job
     mapper = for_source(job.mapper, source)
     shape = Shape.ROW if for_source(job.key, source) is not None else Shape.PAIR
     if isinstance(mapper, Batched):
-        yield from map_tables(task.call("mapper", mapper), batches, mapper.size)
+        yield from map_tables(task.call("mapper", mapper), batches, mapper.size, skipper)
     elif mapper is not None:
         wanted = shape if job.shuffles or shape is Shape.ROW else None
-        yield from map_records(task.call("mapper", mapper), batches, wanted)
+        yield from map_records(task.call("mapper", mapper), batches, wanted, skipper)
     else:
         for batch in batches:
             if batch.shape is Shape.ITEM and job.shuffles:
                 # Items may be pairs or rows of other classes. If not, the error names one.
-                yield from map_records(task.call("input", lambda item: [item]), [batch], shape)
+                yield from map_records(
+                    task.call("input", lambda item: [item]), [batch], shape, None
+                )
             else:
                 yield batch
 

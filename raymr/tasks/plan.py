@@ -128,6 +128,7 @@ def program_of(
         output,
         settings.output_format,
         settings.intermediate_format,
+        settings.skip_bad_records,
     )
 
 
@@ -142,7 +143,14 @@ def spec_of(id: str, plan: Outline, settings: Settings) -> JobSpec:
         payloads = (b"",) * stage.tasks if index else plan.splits
         first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
         stages.append(StageSpec(name, payloads, tuple(range(first, index)), stage.kind == "commit"))
-    return JobSpec(id, tuple(stages), settings.workers, settings.attempts, settings.backup_after)
+    return JobSpec(
+        id,
+        tuple(stages),
+        settings.workers,
+        settings.attempts,
+        settings.backup_after,
+        settings.skip_bad_records,
+    )
 
 
 def _demand(job: Job, source: str | None, demand: Demand) -> Demand:

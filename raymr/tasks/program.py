@@ -12,7 +12,7 @@ from raymr.job import Job
 from raymr.records.batch import Shape
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.partitioning import Span
-from raymr.shuffle.segments import Segment
+from raymr.shuffle.segments import Segment, is_whole
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Program:
     output: Output | None
     output_format: str
     intermediate_format: str
+    skip_bad_records: int
 
     def sources(self, link: int) -> list[str | None]:
         """The names of a job's sources, or [None]."""
@@ -61,6 +62,7 @@ class Tally:
     received_records: int = 0
     spilled_bytes: int = 0
     output_records: int = 0
+    skipped_records: int = 0
 
 
 @dataclass
@@ -72,6 +74,7 @@ class TaskOutput:
     parts: list[list[PartFile]] = field(default_factory=list)
     """The files of each part that it wrote."""
     samples: Segment | None = None
+    skipped: Segment | None = None
     spans: list[Span] = field(default_factory=list)
     key_types: set[str] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
@@ -79,10 +82,17 @@ class TaskOutput:
     counters: dict[str, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
 
-    def paths(self) -> list[str]:
-        """Its files."""
-        segments = [s.path for s in (self.segment, self.samples) if s is not None]
-        return segments + [file.path for part in self.parts for file in part]
+    def owns(self, path: str) -> bool:
+        """Whether a file is one of its own."""
+        parts = [file.path for part in self.parts for file in part]
+        return path in parts or any(segment.path == path for segment in self._segments())
+
+    def is_whole(self) -> bool:
+        """Whether its segments are all there."""
+        return all(map(is_whole, self._segments()))
+
+    def _segments(self) -> list[Segment]:
+        return [s for s in (self.segment, self.samples, self.skipped) if s is not None]
 
 
 def one_shape(shapes: Iterable[Shape | None]) -> Shape | None:

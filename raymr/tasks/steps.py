@@ -1,7 +1,7 @@
 """Compiles mappers and reducers to steps: batches in, batches out. They call the user's code."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 from types import GeneratorType
 from typing import Any
@@ -9,16 +9,16 @@ from typing import Any
 import pyarrow as pa
 
 from raymr.errors import show
-from raymr.records.batch import Batch, Shape
+from raymr.records.batch import Batch, Shape, joined
 from raymr.records.columns import to_python
 from raymr.records.plain import plain
-from raymr.records.tables import concat
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.slabs import Slab, whole_groups
 from raymr.tasks.blame import Blame, Upstream
-from raymr.tasks.collect import collect, collect_tables, records_of
+from raymr.tasks.collect import collect, collect_tables, held, records_of
 from raymr.tasks.layout import Layout
 from raymr.tasks.progress import Progress, Stopped
+from raymr.tasks.skipping import Skipper
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,27 @@ class Call:
     budget: Budget
 
 
-def map_records(call: Call, batches: Iterable[Batch], shape: Shape | None) -> Iterator[Batch]:
+def map_records(
+    call: Call, batches: Iterable[Batch], shape: Shape | None, skipper: Skipper | None
+) -> Iterator[Batch]:
     """Calls a mapper on each record."""
-    function, progress, context = call.function, call.progress, call.progress.context
+    progress, context = call.progress, call.progress.context
     batch = None
+
+    def all_or_nothing(record: Any) -> list[Any]:
+        assert skipper is not None and batch is not None and context.position is not None
+        counters = context.counters.copy()
+        try:
+            return list(map(held, records_of(call.function(record))))
+        except Exception as error:
+            if not skipper.takes(error, batch, context.position, record):
+                raise
+        context.counters = counters
+        return []
 
     def calls() -> Iterator[Iterable[Any]]:
         nonlocal batch
+        function = call.function if skipper is None else all_or_nothing
         for batch in Upstream(batches):
             assert batch.origin is not None
             records = batch.records()
@@ -51,44 +65,63 @@ def map_records(call: Call, batches: Iterable[Batch], shape: Shape | None) -> It
             context.position = None
 
     def where() -> str:
-        if batch is None or batch.origin is None or context.position is None:
+        if batch is None or context.position is None:
             return ""
-        return batch.origin.locate(context.position)
+        return batch.place(context.position).text
 
     with Blame(call.role, where):
         yield from collect(chain.from_iterable(calls()), shape, call.budget.batch)
 
 
-def map_tables(call: Call, batches: Iterable[Batch], size: int | None) -> Iterator[Batch]:
+def map_tables(
+    call: Call, batches: Iterable[Batch], size: int | None, skipper: Skipper | None
+) -> Iterator[Batch]:
     """Calls a batched mapper on tables of at most `size` rows."""
-    for batch, start, table in _resized(batches, size):
+    context = call.progress.context
+
+    def mapped(batch: Batch) -> Iterator[Batch]:
         assert batch.origin is not None
-        locate, paths = batch.origin.locate, batch.origin.paths
-        call.progress.context.paths = paths[start : start + len(table)] if len(paths) > 1 else paths
-        with Blame(call.role, lambda: f"the batch that starts at {locate(start)}"):  # noqa: B023
-            returned = call.function(pa.table(plain(table)))
-            yield from collect_tables(returned, batch.shape, call.budget.batch)
+        context.paths, counters = batch.origin.paths, context.counters.copy()
         call.progress.tick()
+        with Blame(call.role, lambda: f"the batch that starts at {batch.place(0).text}"):
+            try:
+                returned = call.function(pa.table(plain(batch.table())))
+                output = collect_tables(returned, batch.shape, call.budget.batch)
+                yield from output if skipper is None else list(output)
+                return
+            except Exception as error:
+                if skipper is None or not skipper.may_take(error):
+                    raise
+                if len(batch) == 1 and not skipper.takes(error, batch, 0, batch.records()[0]):
+                    raise
+        # Which rows are bad is found by halves.
+        context.counters, half = counters, len(batch) // 2
+        for part in (batch.part(0, half), batch.part(half, len(batch))) if half else ():
+            yield from mapped(part)
+
+    for batch in _resized(batches, size):
+        yield from mapped(batch)
 
 
-def _resized(batches: Iterable[Batch], size: int | None) -> Iterator[tuple[Batch, int, Any]]:
-    """Tables of `size` rows, short only at the end of a file, each with where it starts."""
-    held: list[tuple[Batch, int, pa.RecordBatch]] = []
-    rows = 0
-    for batch in batches:
-        if held and held[0][0].origin.paths != batch.origin.paths:  # type: ignore[union-attr]
-            yield *held[0][:2], concat([table for _, _, table in held])
-            held, rows = [], 0
-        table, start = batch.table(), 0
-        while start < table.num_rows:
-            piece = table.slice(start, None if size is None else size - rows)
-            held.append((batch, start, piece))
-            start, rows = start + piece.num_rows, rows + piece.num_rows
+def _resized(batches: Iterable[Batch], size: int | None) -> Iterator[Batch]:
+    """Batches of `size` rows, short only at the end of a file."""
+    parts: list[Batch] = []
+    rows, paths = 0, None
+    for batch in filter(len, batches):
+        assert batch.origin is not None
+        if parts and batch.origin.paths != paths:
+            yield joined(parts)
+            parts, rows = [], 0
+        paths = batch.origin.paths
+        batch, start = replace(batch, data=batch.table()), 0
+        while start < len(batch):
+            parts.append(batch if size is None else batch.part(start, start + size - rows))
+            start, rows = start + len(parts[-1]), rows + len(parts[-1])
             if size in (None, rows):
-                yield *held[0][:2], concat([table for _, _, table in held])
-                held, rows = [], 0
-    if held:
-        yield *held[0][:2], concat([table for _, _, table in held])
+                yield joined(parts)
+                parts, rows = [], 0
+    if parts:
+        yield joined(parts)
 
 
 def reduce_records(call: Call, slabs: Iterable[Slab], layout: Layout) -> Iterator[Batch]:

@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import threading
+from contextlib import suppress
 
 MOST_BYTES = 1 << 20
 """What one worker passes on for one job."""
@@ -16,7 +17,10 @@ class _Stream(io.TextIOWrapper):
     muted = False
 
     def write(self, text: str) -> int:
-        return len(text) if self.muted else super().write(text)
+        if not self.muted:
+            with suppress(OSError):  # A full disk must not make print raise.
+                super().write(text)
+        return len(text)
 
 
 class Capture:
@@ -40,8 +44,9 @@ class Capture:
 
     def drain(self, flush: bool = False) -> bytes:
         """What has been printed since the last call."""
-        if flush and not self._stream.closed:
-            self._stream.flush()
+        if flush:
+            with suppress(OSError, ValueError):
+                self._stream.flush()
         with self._lock:
             if self._stream.muted:
                 return b""

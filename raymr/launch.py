@@ -1,0 +1,195 @@
+"""One job, from its checks to its Result and the clean-up after it."""
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from raymr.errors import Cancelled, Error, InputError, JobError, Terminated, UsageError, describe
+from raymr.formats.listing import Path
+from raymr.formats.manifest import Manifest
+from raymr.formats.output import Output, claim, locate
+from raymr.formats.source import Demand, Source
+from raymr.formats.stored import SegmentSource
+from raymr.job import Job
+from raymr.result import Result, opened_output
+from raymr.runners import capacity
+from raymr.runners.execution import Execution
+from raymr.runners.fingerprint import condense, fingerprint
+from raymr.runners.inline import InlineRunner
+from raymr.runners.ray.session import RayRunner
+from raymr.runners.scratch import root_for
+from raymr.runners.workspace import Workspace, clear_leftovers, recover
+from raymr.scheduling.status import Status
+from raymr.settings import Settings
+from raymr.shuffle.budget import Budget
+from raymr.status.live import showing
+from raymr.tasks import plan
+from raymr.tasks.committing import Outcome
+
+Input: TypeAlias = Source | Result
+
+_MEMORY_SHARE = 0.4
+_LARGEST_DEFAULT_BUDGET = 2 << 30
+_ERRORS: dict[str, type[Error]] = {"job": JobError, "input": InputError, "usage": UsageError}
+
+
+def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "Launch | Result":
+    """Refuses all that can be refused, and plans the job. A resume may find it finished."""
+    started, root = time.monotonic(), root_for(settings.scratch)
+    settings, demand = _sized(settings)
+    jobs, sources = _chain(job), _sources(source)
+    plan.check(jobs, sources)
+    if output is None:
+        return Launch(
+            jobs, sources, source, None, Workspace.create(root, None, demand, {}), settings, started
+        )
+    name, path = _named(output)
+    found = fingerprint(jobs, sources, settings.output_format)
+    earlier = recover(root, name, path, found, settings.overwrite) if settings.resume else None
+    if isinstance(earlier, Manifest):
+        clear_leftovers(root, path)
+        return opened_output(path, earlier, seconds=time.monotonic() - started)
+    try:
+        replaces = claim(name, path, settings.overwrite, _files_of(sources))
+    except BaseException:
+        if earlier is not None:
+            earlier.keep()
+        raise
+    workspace = earlier or Workspace.create(root, path, demand, found)
+    target = Output(name, path, workspace.ticket.job, replaces, condense(found))
+    return Launch(jobs, sources, source, target, workspace, settings, started)
+
+
+def check_output(output: Path | None, source: Input, settings: Settings) -> None:
+    """Refuses an output that is in the way, ahead of the job that will write it."""
+    if output is not None:
+        claim(*_named(output), settings.overwrite or settings.resume, _files_of(_sources(source)))
+
+
+class Launch:
+    """A planned job, with its folders."""
+
+    def __init__(
+        self,
+        jobs: list[Job],
+        sources: plan.Sources,
+        inputs: object,
+        output: Output | None,
+        workspace: Workspace,
+        settings: Settings,
+        started: float,
+    ) -> None:
+        self._inputs = inputs  # A Result must not be collected while a job reads it.
+        self._output, self._workspace = output, workspace
+        self._settings, self._started = settings, started
+        try:
+            id, demand = (
+                workspace.ticket.job,
+                replace(workspace.demand, skips=bool(settings.skip_bad_records)),
+            )
+            outline = plan.outline(jobs, sources, demand, output is not None)
+            program = plan.program_of(id, jobs, sources, outline, settings, demand, output)
+            self.execution = execution = Execution(plan.spec_of(id, outline, settings), program)
+            inline = settings.runner == "inline"
+            self._runner = (
+                InlineRunner(execution) if inline else RayRunner(execution, settings.address)
+            )
+            if output is not None:
+                workspace.open_for(output)
+        except BaseException:
+            workspace.keep() if workspace.resumed else workspace.remove()
+            raise
+
+    def finish(self) -> Result:
+        """Runs the job to its end."""
+        try:
+            with showing(lambda: self.execution.status, self._settings.progress):
+                self._runner.run()
+            return self._result(self.execution.status)
+        except BaseException as error:
+            if not self._is_worth_resuming(error):
+                self._workspace.remove()
+            elif isinstance(error, Error):
+                gap = "\n" if "\n" in str(error) else " "
+                error.args = (f"{error}{gap}{self._workspace.keep()}",)
+            else:
+                error.add_note(self._workspace.keep())
+            raise
+
+    def _is_worth_resuming(self, error: BaseException) -> bool:
+        if self._output is None or self._output.is_taken():
+            return False
+        interrupted = isinstance(error, KeyboardInterrupt) and not isinstance(error, Terminated)
+        if (interrupted or isinstance(error, Cancelled)) and not self._settings.resume:
+            return False
+        return self._workspace.has_progress()
+
+    def _result(self, status: Status) -> Result:
+        ran: dict[str, Any] = {
+            "seconds": time.monotonic() - self._started,
+            "retries": status.retries,
+            "backups": status.backups,
+            "resumed_tasks": status.recovered,
+            "stages": status.stages,
+        }
+        # A job that is cancelled just after its commit has an output all the same.
+        if self._output is not None and (manifest := self._output.published()):
+            self.execution.status = replace(status, state="done")
+            self._workspace.remove()
+            clear_leftovers(root_for(self._settings.scratch), self._output.path)
+            return opened_output(self._output.path, manifest, **ran)
+        if status.failure is not None:
+            raise _ERRORS[status.failure.kind](status.failure.message) from self.execution.cause
+        if status.output is None:
+            raise Cancelled("The job was cancelled.")
+        if self._output is not None:
+            self._workspace.remove()
+            raise JobError(
+                f"{self._output.name} was replaced or removed as soon as it was written."
+            )
+        outcome: Outcome = pickle.loads(status.output)
+        scratch = self._workspace.scratch
+        scratch.keep_only([outcome.skipped or "", *(segment.path for segment in outcome.segments)])
+        source = SegmentSource(outcome.manifest.shape, outcome.segments)
+        return Result(outcome.manifest, source, outcome.skipped, scratch, **ran)
+
+
+def _sized(settings: Settings) -> tuple[Settings, Demand]:
+    workers = settings.workers or capacity.cpus()
+    share = min(int(capacity.memory() * _MEMORY_SHARE / workers), _LARGEST_DEFAULT_BUDGET)
+    memory = settings.memory or share
+    demand = Demand(workers, settings.split_size, partition_size=Budget(memory).partition)
+    return replace(settings, workers=workers, memory=memory), demand
+
+
+def _chain(job: Any) -> list[Job]:
+    jobs = list(job) if isinstance(job, list | tuple) else [job]
+    if not jobs or not all(isinstance(link, Job) for link in jobs):
+        raise UsageError(f"A Job or a list of Jobs is needed, not {describe(job)}.")
+    return jobs
+
+
+def _sources(source: Any) -> plan.Sources:
+    named = source if isinstance(source, Mapping) else {None: source}
+    if source is named and not (named and all(type(name) is str for name in named)):
+        raise UsageError(f"Named sources are a dict of names and sources, not {describe(source)}.")
+    for given in named.values():
+        if not isinstance(given, Input):
+            hint = (
+                "read_text(path)" if isinstance(given, str | os.PathLike) else "from_items(items)"
+            )
+            raise UsageError(f"A source is needed, not {describe(given)}. Try raymr.{hint}.")
+    return {name: s.source if isinstance(s, Result) else s for name, s in named.items()}
+
+
+def _named(output: Path) -> tuple[str, str]:
+    if not isinstance(output, str | os.PathLike) or not (name := os.fspath(output)):
+        raise UsageError(f"The output must be the path of a folder, not {describe(output)}.")
+    return name, locate(name)
+
+
+def _files_of(sources: plan.Sources) -> Callable[[], list[str]]:
+    return lambda: [file for source in sources.values() for file in source.files()]
