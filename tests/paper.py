@@ -10,7 +10,7 @@ import sys
 
 from simulator import Cluster
 
-from raymr.scheduling.messages import JobSpec, StageSpec
+from raymr.scheduling.messages import Finished, JobSpec, StageSpec
 
 SLOW_SHARE, SLOWDOWN = 0.005, (2, 5)
 
@@ -44,7 +44,7 @@ class Datacentre(Cluster):
         """Kills workers along with the map outputs on their machines, and starts new ones."""
         victims = self.chance.sample(list(self.workers.values()), count)
         machines = {victim.machine for victim in victims}
-        maps = [entry.output for entry in self.journal if entry.attempt.stage == 0]
+        maps = [e.output for e in self.journal if isinstance(e, Finished) and e.attempt.stage == 0]
         self.delete(name for name in maps if self.files[name].machine in machines)
         for victim in victims:
             self.kill(victim.name)

@@ -137,8 +137,8 @@ class Cluster:
         if self.scheduler is None:
             return
         began = time.perf_counter()
-        commands = self.scheduler.handle(event, self.now)
-        woken = self.scheduler.dispatch(self.now)
+        self.scheduler.handle(event, self.now)
+        woken, commands = self.scheduler.dispatch(self.now), self.scheduler.commands()
         self.events, self.busy_seconds = (
             self.events + 1,
             self.busy_seconds + time.perf_counter() - began,

@@ -47,6 +47,9 @@ class InlineRunner:
                     self._handle(Abort(execution.spec.id))
                 self._handle(Request(_WORKER, self._turn, report))
                 task = self._scheduler.take(_WORKER, self._turn, time.monotonic())
+                if failure := self._write_journal():
+                    self._handle(Abort(execution.spec.id, failure))
+                    continue
                 if not isinstance(task, Assignment):
                     break
                 self._progress = Progress(task.attempt, self._on_tick)
@@ -60,9 +63,11 @@ class InlineRunner:
         self._show()
 
     def _handle(self, event: Event) -> None:
-        for command in self._scheduler.handle(event, time.monotonic()):
-            if isinstance(command, Record) and (failure := self._journal.append([command.entry])):
-                self._handle(Abort(command.job, failure))
+        self._scheduler.handle(event, time.monotonic())
+
+    def _write_journal(self) -> Failure | None:
+        entries = [c.entry for c in self._scheduler.commands() if isinstance(c, Record)]
+        return self._journal.append(entries) if entries else None
 
     def _on_tick(self) -> None:
         assert self._progress is not None

@@ -14,7 +14,7 @@ _CHECKSUM = 8
 
 
 class Journal:
-    """The finished and lost tasks of one job.
+    """The started, finished and lost tasks of one job.
 
     It is not synced. Each entry names the inputs that it was built on, so whatever part of it
     outlasts a power cut is still true.

@@ -13,6 +13,7 @@ from raymr.formats.source import Demand
 from raymr.runners import journal
 from raymr.runners.fingerprint import Fingerprint, condense, difference, first_change
 from raymr.runners.scratch import PREFIX, Scratch, abandoned
+from raymr.scheduling.messages import Finished
 from raymr.shuffle.segments import writing
 
 _TICKET = "ticket"
@@ -58,7 +59,7 @@ class Workspace:
 
     def has_progress(self) -> bool:
         """Whether any task has finished."""
-        return bool(journal.Journal(self.scratch.path).read())
+        return any(isinstance(e, Finished) for e in journal.Journal(self.scratch.path).read())
 
     def remove(self) -> None:
         """Removes both folders."""

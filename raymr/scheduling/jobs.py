@@ -1,6 +1,7 @@
 """One job inside the scheduler: its live attempts, its allowances for faults, and how it ends."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from raymr.scheduling.graph import Graph, Stage, Task
@@ -13,6 +14,7 @@ from raymr.scheduling.messages import (
     Finished,
     JobSpec,
     Lost,
+    Started,
 )
 from raymr.scheduling.pace import Run
 from raymr.scheduling.status import StageStatus, State, Status
@@ -35,7 +37,7 @@ class JobState:
         self.not_before = 0.0
         self.backups = 0
         self._failure: Failure | None = None
-        self._first_attempts = self._retries = self._recovered = self._memory_kills = 0
+        self._first_attempts = self._retries = self._recovered = 0
 
     @property
     def has_room(self) -> bool:
@@ -47,15 +49,25 @@ class JobState:
         """Whether it is over, and no worker is busy with it any more."""
         return self.state != "running" and not self.runs and not self.holders
 
-    def replay(self, entry: Entry) -> None:
-        """Applies one entry of its journal."""
-        if isinstance(entry, Lost):
-            for output in entry.outputs:
-                self.graph.lose(output)
-        elif self.graph.wants(entry.attempt):
-            self.graph.win(entry)
-            self._check_done()
+    def replay(self, history: Sequence[Entry], same_run: bool) -> None:
+        """Applies its journal. A resume starts with new allowances; a new coordinator does not."""
+        started = {}
+        for entry in history:
+            if isinstance(entry, Started):
+                started[self.graph.task(entry.attempt)] = entry
+            elif isinstance(entry, Lost):
+                for output in entry.outputs:
+                    self.graph.lose(output)
+            elif self.graph.wants(entry.attempt):
+                self.graph.win(entry)
         self._recovered = sum(stage.done for stage in self.graph.stages)
+        self._check_done()
+        for task, entry in started.items():
+            task.started = entry.attempt.number + 1
+            if same_run and task.winner is None:
+                # What killed the coordinator, such as a lack of memory, may have been this task.
+                task.failures, task.crashes = entry.failures, entry.crashes + 1
+                self._check_crashes(task)
 
     def assign(self, task: Task) -> Assignment:
         """A new attempt of a task."""
@@ -121,27 +133,17 @@ class JobState:
                 self.end(Failure(f"{problem} Check the disk that holds the scratch folder."))
         return Lost(report.attempt, tuple(news)) if news else None
 
-    def crash(self, run: Run, out_of_memory: bool) -> None:
+    def crash(self, run: Run) -> None:
         """Counts an attempt that died with its worker."""
         task = self.graph.task(run.attempt)
         task.crashes += 1
         self._retries += 1
-        self._memory_kills += out_of_memory
-        if task.crashes >= MOST_CRASHES:
-            problem = f"The worker died {task.crashes} times while running {_name(task)}."
-            self.end(Failure(f'{problem} runner="inline" runs the same code in your own process.'))
+        self._check_crashes(task)
 
     def end(self, failure: Failure | None) -> None:
         """Fails the job or, with no failure, cancels it."""
-        if self.state != "running":
-            return
-        if failure is not None and self._memory_kills:
-            note = (
-                f"Before this, Ray killed a worker {self._memory_kills} time(s) because its node "
-                "ran out of memory. Lower workers= or memory=, or hold less in your own code."
-            )
-            failure = replace(failure, message=f"{failure.message}\n{note}")
-        self.state, self._failure = "cancelled" if failure is None else "failed", failure
+        if self.state == "running":
+            self.state, self._failure = "cancelled" if failure is None else "failed", failure
 
     def status(self, now: float) -> Status:
         """A snapshot. It shows the end only once no worker is busy with the job."""
@@ -159,6 +161,11 @@ class JobState:
             self._failure,
             stages[-1].outputs[0] if self.state == "done" else None,
         )
+
+    def _check_crashes(self, task: Task) -> None:
+        if task.crashes >= MOST_CRASHES:
+            problem = f"The worker died {task.crashes} times while running {_name(task)}."
+            self.end(Failure(f'{problem} runner="inline" runs the same code in your own process.'))
 
     def _check_done(self) -> None:
         if self.graph.skipped > self.spec.skip_limit:

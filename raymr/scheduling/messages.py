@@ -91,7 +91,18 @@ class Lost:
 
 
 Report: TypeAlias = Finished | Failed | Lost
-Entry: TypeAlias = Finished | Lost
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """An attempt was given out, after its task had failed and crashed so many times."""
+
+    attempt: Attempt
+    failures: int
+    crashes: int
+
+
+Entry: TypeAlias = Started | Finished | Lost
 """What the journal holds."""
 
 
@@ -131,7 +142,6 @@ class Joined:
 @dataclass(frozen=True, slots=True)
 class Died:
     worker: str
-    out_of_memory: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ from raymr.scheduling.messages import (
     Release,
     Report,
     Request,
+    Started,
     Submit,
     Tick,
 )
@@ -62,7 +63,7 @@ class _Worker:
 
 
 class Scheduler:
-    """Feed it events with `handle`. Answer a worker's Request with `take`."""
+    """Feed it events with `handle`. Answer a worker's Request with `take`. Obey `commands`."""
 
     def __init__(self) -> None:
         self._jobs: dict[str, JobState] = {}
@@ -81,8 +82,8 @@ class Scheduler:
         self._busy_spares = 0
         self._start_allowance = 2 * SILENCE
 
-    def handle(self, event: Event, now: float) -> list[Command]:
-        """Applies an event, and returns what must be done about it."""
+    def handle(self, event: Event, now: float) -> None:
+        """Applies an event."""
         match event:
             case Beat():
                 self._beat(event, now)
@@ -101,6 +102,9 @@ class Scheduler:
                 self._changed(job, now)
             case Forget() if self.has_ended(event.job):
                 del self._jobs[event.job]
+
+    def commands(self) -> list[Command]:
+        """What must be done about all that has happened since the last call."""
         commands, self._commands = self._commands, []
         return commands
 
@@ -115,7 +119,10 @@ class Scheduler:
             elif found := self._next(worker, now):
                 job, task = found
                 worker.given = job.assign(task)
-                self._start(worker, job, worker.given.attempt, now)
+                self._start(worker, job, attempt := worker.given.attempt, now)
+                self._commands.append(
+                    Record(job.spec.id, Started(attempt, task.failures, task.crashes))
+                )
         if worker.given is not None:
             self._idle[worker.spare].pop(worker.id, None)
         return worker.given
@@ -162,8 +169,7 @@ class Scheduler:
         if event.spec.id in self._jobs:
             return
         job = self._jobs[event.spec.id] = JobState(event.spec)
-        for entry in event.history:
-            job.replay(entry)
+        job.replay(event.history, event.reconnecting)
         if event.reconnecting:
             job.not_before = now + RECONNECT
             self._reconnecting.append(job)
@@ -235,7 +241,7 @@ class Scheduler:
         self._hold(worker, frozenset())
         del self._workers[worker.id]
         if job is not None and run is not None:
-            job.crash(run, event.out_of_memory)
+            job.crash(run)
             self._changed(job, now)
 
     def _request(self, request: Request, now: float) -> None:

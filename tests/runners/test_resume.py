@@ -170,7 +170,7 @@ def test_other_items_are_refused_and_the_same_ones_resume():
 def test_a_damaged_journal_and_lost_segments_cost_only_their_own_tasks(scratch):
     stop_at("reduce-w0")
     (kept,) = scratch.iterdir()
-    sorted((kept / "journal").iterdir())[1].write_bytes(b"torn")
+    sorted((kept / "journal").iterdir())[2].write_bytes(b"torn")
     assert run(resume=True).to_dict() == EXPECTED
     assert [name for name in calls() if "map" in name] == ["map-1"]
 

@@ -42,7 +42,8 @@ class Trace:
             self.handle(Submit(own, history))
 
     def handle(self, event):
-        self.commands += self.scheduler.handle(event, self.now)
+        self.scheduler.handle(event, self.now)
+        self.commands += self.scheduler.commands()
 
     def ask(self, worker, report=None, holds=()):
         self.handle(Joined(worker, worker.startswith("spare")))
@@ -116,7 +117,7 @@ def test_a_late_duplicate_changes_nothing():
     assert which(trace.at(10).ask("b")) == (MAP, 0, 1)
     trace.finish("b", b"b")
     trace.finish("a", b"a", digest=1)
-    assert [entry.output for entry in trace.journal] == [b"b"]
+    assert [entry.output for entry in trace.journal if isinstance(entry, Finished)] == [b"b"]
     assert trace.finish("b").inputs[MAP] == (b"b",)
 
 
@@ -143,14 +144,27 @@ def test_a_final_error_is_not_tried_again():
     assert (trace.status.state, trace.status.failure) == ("failed", Failure("not UTF-8", "input"))
 
 
-def test_crashes_have_their_own_allowance_and_the_error_tells_of_memory():
+def test_crashes_have_their_own_allowance():
     trace = Trace(attempts=1)
     for number in range(MOST_CRASHES):
         assert trace.status.state == "running"
         trace.ask(f"w{number}")
-        trace.handle(Died(f"w{number}", out_of_memory=number == 3))
+        trace.handle(Died(f"w{number}"))
     assert f"died {MOST_CRASHES} times" in trace.status.failure.message
-    assert "ran out of memory" in trace.status.failure.message
+
+
+def test_a_task_that_always_kills_the_coordinator_too_uses_up_that_allowance():
+    history = []
+    for number in range(MOST_CRASHES):
+        trace = Trace(spec("other"))
+        trace.handle(Abort("other"))
+        trace.handle(Submit(spec(), history, reconnecting=True))
+        assert which(trace.at(1).ask("a")) == (MAP, 0, number)
+        history = history + trace.at(1).journal
+    trace = Trace(spec("other"))
+    trace.handle(Submit(spec(), history, reconnecting=True))
+    assert f"died {MOST_CRASHES} times" in trace.status.failure.message
+    assert Trace(spec(), history=history).status.state == "running"
 
 
 def test_no_second_attempt_starts_before_backup_after_and_the_first_goes_on():

@@ -11,7 +11,7 @@ import pytest
 from simulator import Cluster, Network
 
 from raymr.scheduling.graph import Graph
-from raymr.scheduling.messages import JobSpec, Lost, StageSpec
+from raymr.scheduling.messages import JobSpec, Lost, StageSpec, Started
 from raymr.scheduling.pace import Pace
 from raymr.scheduling.scheduler import Scheduler
 
@@ -108,6 +108,8 @@ class Storm(Cluster):
 
     def follow(self, entry, replaying):
         """Keeps its own model of the winners, from lineage and not from the scheduler's digests."""
+        if isinstance(entry, Started):
+            return
         if isinstance(entry, Lost):
             for output in entry.outputs:
                 if self.winners.get((output.stage, output.task)) == output.data:

@@ -110,6 +110,7 @@ class Coordinator:
         self._dispatch()
         found = {job: self._scheduler.status(job, self._now) for job in self._jobs}
         statuses = {job: status for job, status in found.items() if status is not None}
+        self._obey()
         kills, printed = self._kills, bytes(self._printed)
         self._kills, self._printed = [], bytearray()
         spares = self._scheduler.spares_wanted()
@@ -151,7 +152,10 @@ class Coordinator:
         # A laptop that slept, or a coordinator that froze, must not find every worker overdue.
         read_at, self._read_at = self._read_at, time.monotonic()
         self._now += min(self._read_at - read_at, _LONGEST_STEP)
-        for command in self._scheduler.handle(event, self._now):
+        self._scheduler.handle(event, self._now)
+
+    def _obey(self) -> None:
+        for command in self._scheduler.commands():
             if isinstance(command, Kill):
                 self._kills.append(command.worker)
             else:
@@ -177,6 +181,7 @@ class Coordinator:
                 self._handle(Abort(job, failure))
 
     async def _journaled(self) -> None:
+        self._obey()
         if self._flushing:
             await asyncio.shield(self._flushing)
 

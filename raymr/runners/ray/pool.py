@@ -40,6 +40,7 @@ class _Client:
     order: Order
     update: Callable[[Status], None]
     aborted: Abort | None = None
+    memory_kills: int = 0
     earlier: Status = Status()  # noqa: RUF009
     """The counts that earlier coordinators had reached."""
     latest: Status = Status()  # noqa: RUF009
@@ -175,9 +176,16 @@ class Pool:
         self._watch()
 
     def _update(self, client: _Client, status: Status) -> None:
-        earlier = client.earlier
+        earlier, failure = client.earlier, status.failure
+        if failure is not None and client.memory_kills:
+            note = (
+                f"Before this, Ray killed a worker {client.memory_kills} time(s) because its node "
+                "ran out of memory. Lower workers= or memory=, or hold less in your own code."
+            )
+            failure = replace(failure, message=f"{failure.message}\n{note}")
         client.latest = replace(
             status,
+            failure=failure,
             retries=status.retries + earlier.retries,
             backups=status.backups + earlier.backups,
             recovered=earlier.recovered if earlier.stages else status.recovered,
@@ -220,7 +228,9 @@ class Pool:
 
     def _died(self, name: str, done: Future[None]) -> None:
         self._kill(self._members.pop(name))
-        self._tell(Died(name, isinstance(done.exception(), ray.exceptions.OutOfMemoryError)))
+        for client in self._clients.values():
+            client.memory_kills += isinstance(done.exception(), ray.exceptions.OutOfMemoryError)
+        self._tell(Died(name))
         self._staff()
 
     def _kill(self, member: _Member) -> None:
