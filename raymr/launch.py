@@ -14,6 +14,7 @@ from raymr.formats.output import Output, claim, locate
 from raymr.formats.source import Demand, Source
 from raymr.formats.stored import SegmentSource
 from raymr.job import Job
+from raymr.records.pickling import classes_named
 from raymr.result import Result, opened_output
 from raymr.runners import capacity
 from raymr.runners.execution import Execution
@@ -33,7 +34,7 @@ Input: TypeAlias = Source | Result
 
 _MEMORY_SHARE = 0.4
 _LARGEST_DEFAULT_BUDGET = 2 << 30
-_ERRORS: dict[str, type[Error]] = {"job": JobError, "input": InputError, "usage": UsageError}
+_ERRORS: dict[str, type[Error]] = {"input": InputError, "usage": UsageError}
 
 
 def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "Launch | Result":
@@ -48,7 +49,7 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
         )
     name, path = _named(output)
     found = fingerprint(jobs, sources, settings.output_format)
-    earlier = recover(root, name, path, found, settings.overwrite) if settings.resume else None
+    earlier = recover(root, name, path, found, settings) if settings.resume else None
     if isinstance(earlier, Manifest):
         clear_leftovers(root, path)
         return opened_output(path, earlier, seconds=time.monotonic() - started)
@@ -92,7 +93,7 @@ class Launch:
             )
             outline = plan.outline(jobs, sources, demand, output is not None)
             program = plan.program_of(id, jobs, sources, outline, settings, demand, output)
-            self.execution = execution = Execution(plan.spec_of(id, outline, settings), program)
+            self.execution = execution = Execution(plan.spec_of(outline, settings), program)
             inline = settings.runner == "inline"
             self._runner = (
                 InlineRunner(execution) if inline else RayRunner(execution, settings.address)
@@ -140,9 +141,16 @@ class Launch:
             self.execution.status = replace(status, state="done")
             self._workspace.remove()
             clear_leftovers(root_for(self._settings.scratch), self._output.path)
+            if status.failure is not None and status.failure.kind == "close":
+                self.execution.status = status
+                raise JobError(
+                    f"{status.failure.message}\n{self._output.name} is written all the same."
+                )
             return opened_output(self._output.path, manifest, **ran)
         if status.failure is not None:
-            raise _ERRORS[status.failure.kind](status.failure.message) from self.execution.cause
+            raise _ERRORS.get(status.failure.kind, JobError)(
+                status.failure.message
+            ) from self.execution.cause
         if status.output is None:
             raise Cancelled("The job was cancelled.")
         if self._output is not None:
@@ -153,7 +161,8 @@ class Launch:
         outcome: Outcome = pickle.loads(status.output)
         scratch = self._workspace.scratch
         scratch.keep_only([outcome.skipped or "", *(segment.path for segment in outcome.segments)])
-        source = SegmentSource(outcome.manifest.shape, outcome.segments)
+        classes = {*self.execution.program.classes, *classes_named(outcome.classes)}
+        source = SegmentSource(outcome.manifest.shape, outcome.segments, tuple(classes))
         return Result(outcome.manifest, source, outcome.skipped, scratch, **ran)
 
 
@@ -186,7 +195,7 @@ def _sources(source: Any) -> plan.Sources:
 
 
 def _named(output: Path) -> tuple[str, str]:
-    if not isinstance(output, str | os.PathLike) or not (name := os.fspath(output)):
+    if not isinstance(output, str | os.PathLike) or not (name := os.fspath(output)) or "\0" in name:
         raise UsageError(f"The output must be the path of a folder, not {describe(output)}.")
     return name, locate(name)
 

@@ -8,7 +8,7 @@ import site
 import sys
 import sysconfig
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -16,6 +16,8 @@ from typing import Any
 import cloudpickle
 from cloudpickle import cloudpickle as cloudpickle_core
 
+CACHED_FUNCTION: Any = type(cache(len))
+"""The type of what `functools.cache` and `lru_cache` return."""
 _namesakes: Counter[str] = Counter()
 
 
@@ -70,6 +72,28 @@ def _importable(name: str, path: str) -> bool:
     return os.path.realpath(find_file(name) or "") == os.path.realpath(path)
 
 
+def is_imported_by_workers(name: str) -> bool:
+    """Whether this is a module of the user's whose classes and functions travel by reference."""
+    path = user_file(sys.modules.get(name))
+    return name != "__main__" and path is not None and _importable(name, path)
+
+
+def identity_of(kind: type) -> str | None:
+    """What names a class in every process, once it has been pickled by value."""
+    identity: str | None = cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(kind)
+    return identity
+
+
+def class_named(identity: str) -> type | None:
+    """The class that has this identity here, if any does."""
+    kind: type | None = cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_ID.get(identity)
+    return kind
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return lru_cache(**parameters)(function)
+
+
 def pin_identity(kind: type) -> None:
     """Gives a class that is pickled by value the same identity in every run of the program.
 
@@ -91,11 +115,20 @@ def pin_identity(kind: type) -> None:
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Pickles classes and functions by value where no worker could import them."""
 
+    def travels_by_value(self, module: str) -> bool:
+        """Whether a module's functions are pickled whole."""
+        own = module == "__main__" or user_file(sys.modules.get(module)) is not None
+        return own and not is_imported_by_workers(module)
+
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle drops the file's name, and a traceback needs it.
             return marshal.loads, (marshal.dumps(obj),)
-        if isinstance(obj, type | FunctionType):
+        if isinstance(obj, CACHED_FUNCTION):
+            # It pickles only by name, which a worker cannot look up if the function goes by value.
+            if self.travels_by_value(obj.__module__) or "<" in obj.__qualname__:
+                return _cached, (obj.__wrapped__, obj.cache_parameters())
+        elif isinstance(obj, type | FunctionType):
             module = sys.modules.get(obj.__module__)
             if module and (path := user_file(module)) and not _importable(module.__name__, path):
                 cloudpickle.register_pickle_by_value(module)

@@ -52,6 +52,10 @@ def from_items(items: Iterable[Any]) -> Source:
         raise UsageError(
             f"from_items takes a list or another iterable of items, not {describe(items)}."
         )
+    if hasattr(items, "__arrow_c_stream__") and hasattr(items, "columns"):
+        raise UsageError(
+            f"from_items would take a {type(items).__name__}'s columns. Use from_arrow."
+        )
     return items_source(items)
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from raymr.errors import InputError, UsageError, show
+from raymr.errors import InputError, UsageError, describe, show
 from raymr.formats.listing import Path
 from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.output import locate
@@ -79,7 +79,7 @@ class Result:
 
     def head(self, n: int = 10) -> list[Any]:
         """The first records."""
-        return list(islice(self, n))
+        return list(islice(self, max(n, 0)))
 
     def to_dict(self) -> dict[Any, Any]:
         """The pairs as a dict. A key that comes twice is an error."""
@@ -167,7 +167,9 @@ class Result:
 
 def read_result(path: Path) -> Result:
     """Opens the output of an earlier job."""
-    folder = locate(name := os.fspath(path))
+    if not isinstance(path, str | os.PathLike) or "\0" in (name := os.fspath(path)):
+        raise UsageError(f"read_result takes the path of a folder, not {describe(path)}.")
+    folder = locate(name)
     if (manifest := read_manifest(folder)) is None:
         problem = (
             f"has no {NAME}, so it is not a finished output"

@@ -60,6 +60,8 @@ class Source(ABC):
     """An input to a job. `read_text` and the other readers make one."""
 
     shape: Shape
+    classes: tuple[type, ...] = ()
+    """The classes of its values that a worker cannot import."""
 
     @abstractmethod
     def splits(self, demand: Demand) -> list[Split]:

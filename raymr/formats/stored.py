@@ -15,7 +15,7 @@ from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, pack
 from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.foreign import adopt
-from raymr.records.pickling import forget_classes, snapshot
+from raymr.records.pickling import classes_named, noting_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import Segment, SegmentWriter, ipc_stream, read_chunk, read_index
@@ -26,8 +26,10 @@ _CHUNK = 1 << 20
 class SegmentSource(Source):
     """Records that are in segments."""
 
-    def __init__(self, shape: Shape, segments: Sequence[Segment]) -> None:
-        self.shape, self._segments = shape, segments
+    def __init__(
+        self, shape: Shape, segments: Sequence[Segment], classes: tuple[type, ...] = ()
+    ) -> None:
+        self.shape, self._segments, self.classes = shape, segments, classes
 
     def identity(self) -> dict[str, str]:
         return {"": repr((self.shape, [segment.checksum for segment in self._segments]))}
@@ -44,8 +46,10 @@ class SegmentSource(Source):
 class MemorySource(Source):
     """Records in the driver. They reach the workers as a segment, not through the coordinator."""
 
-    def __init__(self, shape: Shape, tables: list[pa.RecordBatch]) -> None:
-        self.shape, self.tables = shape, tables
+    def __init__(
+        self, shape: Shape, tables: list[pa.RecordBatch], classes: tuple[type, ...] = ()
+    ) -> None:
+        self.shape, self.tables, self.classes = shape, tables, classes
 
     def identity(self) -> dict[str, str]:
         chunks = (chunk for table in self.tables for chunk in slices(table, _CHUNK))
@@ -68,9 +72,10 @@ class MemorySource(Source):
 
 def items_source(items: Iterable[Any]) -> MemorySource:
     """The items as they are now: pairs if all are pairs, rows if all are rows."""
-    forget_classes()
+    identities: set[str] = set()
     try:
-        copies = [snapshot(item) for item in items]
+        with noting_classes(identities):
+            copies = [snapshot(item) for item in items]
         shape = _shape_of([copy for copy, _ in copies])
         tables, group, weight = [], [], 0
         for number, (copy, size) in enumerate(copies, 1):
@@ -80,7 +85,7 @@ def items_source(items: Iterable[Any]) -> MemorySource:
                 group, weight = [], 0
     except JobError as error:
         raise UsageError(f"from_items: {error}") from None
-    return MemorySource(shape, tables)
+    return MemorySource(shape, tables, classes_named(identities))
 
 
 def _shape_of(items: list[Any]) -> Shape:

@@ -16,6 +16,9 @@ _LARGEST_TABLE = 256 << 20
 
 def adopt(data: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch]:
     """The same rows with no dictionaries, views or 64-bit offsets."""
+    if isinstance(data, pa.Table) and data.schema.pandas_metadata:
+        # pandas makes a column of an unnamed index, but only if filtering has left gaps in it.
+        data = data.select([n for n in data.column_names if not n.startswith("__index_level_")])
     names = data.schema.names
     _check_names(names)
     kinds = [_canonical(kind) for kind in data.schema.types]

@@ -4,13 +4,15 @@ import datetime
 import decimal
 import io
 import pickle
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from raymr.errors import JobError, describe
-from raymr.modules import Pickler
+from raymr.modules import Pickler, class_named, identity_of
 
 FIXED = frozenset(
     {type(None), bool, int, float, decimal.Decimal}
@@ -21,6 +23,7 @@ ATOMS = FIXED | {str, bytes}
 
 _OBJECT_BYTES = 48
 _DEEPEST = 16
+_met: ContextVar[set[str]] = ContextVar("raymr.classes")
 
 
 @dataclass(slots=True)
@@ -42,24 +45,35 @@ class _ValuePickler(Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and (definition := _definition(obj)) is not None:
-            return _load_class, (definition,)
+            _met.get(set()).add(definition[0])
+            return _load_class, definition
         return NotImplemented if obj is _load_class else super().reducer_override(obj)
 
 
 @lru_cache(maxsize=256)
-def _definition(kind: type) -> bytes | None:
-    data = _dump(Pickler, kind)
-    return data if b"_make_skeleton" in data else None
+def _definition(kind: type) -> tuple[str, bytes] | None:
+    data, identity = _dump(Pickler, kind), identity_of(kind)
+    return (identity, data) if identity is not None and b"_make_skeleton" in data else None
 
 
-@lru_cache(maxsize=256)
-def _load_class(definition: bytes) -> Any:
-    return pickle.loads(definition)
+def _load_class(identity: str, definition: bytes) -> Any:
+    """A class that is already here stays as it is. Unpickling would set it back to an old state."""
+    return class_named(identity) or pickle.loads(definition)
 
 
-def forget_classes() -> None:
-    """Makes the next value of each class carry that class as it is now."""
-    _definition.cache_clear()
+@contextmanager
+def noting_classes(identities: set[str]) -> Iterator[None]:
+    """Notes the classes that values carry, which a job that reads them sends as they are then."""
+    token = _met.set(identities)
+    try:
+        yield
+    finally:
+        _met.reset(token)
+
+
+def classes_named(identities: Iterable[str]) -> tuple[type, ...]:
+    """Those of these classes that this process has."""
+    return tuple(filter(None, map(class_named, sorted(identities))))
 
 
 def _dump(pickler: type[Pickler], value: Any) -> bytes:

@@ -4,23 +4,30 @@ The job's own functions count by their bytecode and the variables that they use,
 the rest of their file may change. A module of the user's that they use counts as a whole file.
 """
 
-import dis
 import hashlib
-import importlib.util
 import io
-import pickle
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeAlias
 
+import cloudpickle
+
 from raymr.job import Batched, Job
-from raymr.modules import engine_digest, find_file, own_file, pin_identity, user_file
-from raymr.runners.variables import code_of, codes_in, variables_of
-from raymr.tasks.plan import Sources
+from raymr.modules import (
+    CACHED_FUNCTION,
+    engine_digest,
+    find_file,
+    own_file,
+    pin_identity,
+    user_file,
+)
+from raymr.runners.module_state import module_state
+from raymr.runners.variables import code_of, imported, variables_of
+from raymr.tasks.plan import Sources, classes_of
 
 Fingerprint: TypeAlias = dict[str, dict[str, str]]
 """Digests by part, such as "the mapper", and within each by detail, such as a variable."""
@@ -30,7 +37,10 @@ _NOT_CODE = ("__doc__", "__firstlineno__", "__slotnames__", "__dataclass_fields_
 
 def fingerprint(jobs: Sequence[Job], sources: Sources, output_format: str) -> Fingerprint:
     """The fingerprint of a chain of jobs on some sources."""
-    walk = _Walk({getattr(code, "__module__", None) for job in jobs for _, code in code_of(job)})
+    code = [code for job in jobs for _, code in code_of(job)]
+    modules = {getattr(part, "__module__", None) for part in code}
+    walk = _Walk(modules)
+    state: Fingerprint = {}
     found: Fingerprint = {
         "raymr or Python": {"": _hex(f"{engine_digest()} {sys.version_info[:2]}".encode())},
         "the setting output_format": {"": output_format},
@@ -45,7 +55,12 @@ def fingerprint(jobs: Sequence[Job], sources: Sources, output_format: str) -> Fi
             found[part + f" of job {number}" * (len(jobs) > 1)] = walk.details(
                 getattr(job, field.name)
             )
-    return found | {f"the module {name}": {"": digest} for name, digest in walk.modules.items()}
+    found |= {f"the class {c.__qualname__}": {"": walk.digest(c)} for c in classes_of(sources)}
+    for owner, variable, value in module_state([*code, *classes_of(sources)], modules):
+        part = f"the variable {owner.__name__}.{variable}"
+        state[part] = {"": state.get(part, {}).get("", "") + walk.digest(value)}
+    files = {f"the module {name}": {"": digest} for name, digest in walk.modules.items()}
+    return files | found | state
 
 
 def condense(whole: Fingerprint) -> dict[str, str]:
@@ -89,13 +104,15 @@ class _Walk:
     def _pickled(self, essence: Any, value: Any) -> str:
         # Without its memo a pickle does not show which equal objects are shared, which may vary.
         for fast in (True, False):
-            pickler = pickle.Pickler(file := _Hasher(), 5)
-            pickler.fast, pickler.persistent_id = fast, self._stand_in  # type: ignore[method-assign]
+            pickler = cloudpickle.Pickler(file := _Hasher(), 5)
+            pickler.fast, pickler.persistent_id = fast, self._stand_in
             with suppress(Exception):
                 pickler.dump(essence)
                 return file.state.hexdigest()
-        # Only the inline runner takes what cannot be pickled, such as a lock.
-        inner = {n: self.digest(v) for n, v in variables_of(value)}
+        # It holds something that cannot be pickled, such as a lock, so the rest is taken apart.
+        items: Any = value.items() if isinstance(value, Mapping) else ()
+        items = enumerate(value) if isinstance(value, list | tuple) else items
+        inner = [(self.digest(n), self.digest(v)) for n, v in (*items, *variables_of(value))]
         return _hex(repr((type(value).__qualname__, inner)).encode())
 
     def _stand_in(self, value: Any) -> str | None:
@@ -116,10 +133,8 @@ class _Walk:
         if isinstance(value, ModuleType):
             self._add_module(value.__name__, user_file(value))
             return value.__name__
-        if isinstance(value, property):
-            return value.fget, value.fset
-        if isinstance(value, staticmethod | classmethod):
-            return [value.__func__]
+        if isinstance(value, _WRAPPERS):
+            return [inner for _, inner in variables_of(value)]
         if not isinstance(value, FunctionType | type):
             return value
         if not self._is_own(value):
@@ -134,8 +149,11 @@ class _Walk:
 
     def _closure(self, value: FunctionType | type) -> list[str]:
         """What a decorator or a factory from another module has wrapped."""
-        inner = value.__code__.co_freevars if isinstance(value, FunctionType) else ()
-        return [self.digest(v) for name, v in variables_of(value) if name in inner] if inner else []
+        if not isinstance(value, FunctionType) or not (
+            value.__closure__ or "<" in value.__qualname__
+        ):
+            return []
+        return [self.digest(v) for n, v in variables_of(value) if value.__globals__.get(n) is not v]
 
     def _is_own(self, value: FunctionType | type) -> bool:
         module = sys.modules.get(value.__module__)
@@ -150,21 +168,12 @@ class _Walk:
                 self._add_imports(_compiled(source), package)
 
     def _add_imports(self, code: CodeType, package: str | None) -> None:
-        for name in _imported(code, package):
+        for name in imported(code, package):
             self._add_module(name, own_file(name, find_file(name)))
 
 
-_WALKED = (
-    FunctionType,
-    type,
-    ModuleType,
-    CodeType,
-    set,
-    frozenset,
-    property,
-    staticmethod,
-    classmethod,
-)
+_WRAPPERS = (property, staticmethod, classmethod, cached_property, CACHED_FUNCTION)
+_WALKED = (FunctionType, type, ModuleType, CodeType, set, frozenset, *_WRAPPERS)
 
 
 class _Hasher(io.RawIOBase):
@@ -179,26 +188,6 @@ class _Hasher(io.RawIOBase):
 @lru_cache(maxsize=256)
 def _compiled(source: bytes) -> CodeType:
     return compile(source, "", "exec", dont_inherit=True)
-
-
-@lru_cache(maxsize=1024)
-def _imported(code: CodeType, package: str | None) -> tuple[str, ...]:
-    """Every module that some code may import, in a function too."""
-    return tuple(
-        dict.fromkeys(n for inner in codes_in(code) for n in _import_names(inner, package))
-    )
-
-
-def _import_names(code: CodeType, package: str | None) -> Iterator[str]:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, members, step in zip(steps, steps[1:], steps[2:]):
-        if step.opname == "IMPORT_NAME":
-            with suppress(ImportError):
-                parts = importlib.util.resolve_name(
-                    "." * level.argval + step.argval, package
-                ).split(".")
-                yield from (".".join(parts[:n]) for n in range(1, len(parts) + 1))
-                yield from (".".join([*parts, member]) for member in members.argval or ())
 
 
 def _hex(data: bytes) -> str:

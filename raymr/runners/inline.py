@@ -58,7 +58,8 @@ class InlineRunner:
             self._handle(Abort(execution.spec.id, Failure(f"User code exited:\n{trace(error)}")))
             self._handle(Request(_WORKER, self._turn + 1))
         finally:
-            job.close()
+            if failure := job.close():
+                self._handle(Abort(execution.spec.id, failure))
         execution.cause = job.last_error and job.last_error.__cause__
         self._show()
 

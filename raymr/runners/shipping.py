@@ -6,7 +6,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -16,6 +16,7 @@ import cloudpickle
 
 from raymr.errors import UsageError
 from raymr.modules import Pickler, engine_digest, user_file, user_modules
+from raymr.runners.module_state import Setting, module_state
 from raymr.runners.variables import code_of, variables_of
 from raymr.tasks.program import Program
 
@@ -24,7 +25,7 @@ _OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEV
 _registering = threading.Lock()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Shipment:
     """A program, and the driver's surroundings when it was submitted. It is never written down."""
 
@@ -33,6 +34,8 @@ class Shipment:
     folder: str
     path: tuple[str, ...]
     variables: Mapping[str, str] = field(repr=False)
+    state: Sequence[Setting] = field(default=(), repr=False)
+    """Filled in on the worker, from `program`."""
 
 
 def ship(program: Program) -> bytes:
@@ -40,8 +43,10 @@ def ship(program: Program) -> bytes:
     parts = [(role, code) for job in program.jobs for role, code in code_of(job)]
     modules = {getattr(code, "__module__", None) for _, code in parts}
     try:
-        data = _dumps(program, modules)
+        state = module_state([*(code for _, code in parts), *program.classes], modules)
+        data = _dumps((program, state), modules)
     except Exception as error:
+        parts += [("input", kind) for kind in program.classes]
         culprits = (_culprit(f"The {role}", code, modules, set()) for role, code in parts)
         raise UsageError(
             f"{next(filter(None, culprits), 'The job')} cannot be pickled for the workers "
@@ -84,6 +89,15 @@ class Surroundings:
                 del os.environ[name]
         os.environ.update(shipment.variables.items() - os.environ.items())
         self._current = shipment
+        _apply(shipment.state)
+
+    def unpack(self, shipment: Shipment) -> Program:
+        """Takes on a new job's surroundings, and loads its code."""
+        self.enter(shipment)
+        loaded: tuple[Program, list[Setting]] = pickle.loads(shipment.program)
+        program, shipment.state = loaded
+        _apply(shipment.state)
+        return program
 
     def note_imports(self) -> None:
         """Notes the user's modules that have been imported since the last call."""
@@ -92,6 +106,11 @@ class Surroundings:
             for name, path in user_modules().items():
                 if name != "__main__":
                     self._loaded.setdefault(name, (path, _version(path)))
+
+
+def _apply(state: Sequence[Setting]) -> None:
+    for owner, name, value in state:
+        setattr(owner, name, value)
 
 
 def _version(path: str) -> object:
@@ -110,6 +129,10 @@ class _JobPickler(Pickler):
     def __init__(self, file: io.BytesIO, modules: set[str | None]) -> None:
         super().__init__(file, 5)
         self._modules = modules
+
+    def travels_by_value(self, module: str) -> bool:
+        own = module in self._modules and user_file(sys.modules.get(module)) is not None
+        return own or super().travels_by_value(module)
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, FunctionType) and obj.__module__ in self._modules:

@@ -2,12 +2,14 @@
 
 import dis
 import functools
+import importlib.util
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from raymr.job import Batched, Job, each
+from raymr.modules import CACHED_FUNCTION
 
 
 def code_of(job: Job) -> Iterator[tuple[str, Any]]:
@@ -36,6 +38,12 @@ def variables_of(value: Any) -> Iterator[tuple[str, Any]]:
         yield from [("func", value.func), ("args", value.args), *value.keywords.items()]
     elif isinstance(value, MethodType):
         yield from [("self", value.__self__), (value.__name__, value.__func__)]
+    elif isinstance(value, property):
+        yield from [("getter", value.fget), ("setter", value.fset)]
+    elif isinstance(value, functools.cached_property):
+        yield "function", value.func
+    elif isinstance(value, staticmethod | classmethod | CACHED_FUNCTION):
+        yield value.__wrapped__.__name__, value.__wrapped__
     elif hasattr(value, "__dict__"):
         yield from (
             (n, v)
@@ -52,7 +60,27 @@ def codes_in(code: CodeType) -> Iterator[CodeType]:
             yield from codes_in(constant)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    return (
-        op.argval for op in dis.get_instructions(code) if op.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+@functools.lru_cache(maxsize=1024)
+def _global_names(code: CodeType) -> list[str]:
+    steps = dis.get_instructions(code)
+    return [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+
+
+@functools.lru_cache(maxsize=1024)
+def imported(code: CodeType, package: str | None) -> tuple[str, ...]:
+    """Every module that some code may import, in a function too."""
+    return tuple(
+        dict.fromkeys(n for inner in codes_in(code) for n in _import_names(inner, package))
     )
+
+
+def _import_names(code: CodeType, package: str | None) -> Iterator[str]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:]):
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError):
+                parts = importlib.util.resolve_name(
+                    "." * level.argval + step.argval, package
+                ).split(".")
+                yield from (".".join(parts[:n]) for n in range(1, len(parts) + 1))
+                yield from (".".join([*parts, member]) for member in members.argval or ())

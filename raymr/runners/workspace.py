@@ -14,6 +14,7 @@ from raymr.runners import journal
 from raymr.runners.fingerprint import Fingerprint, condense, difference, first_change
 from raymr.runners.scratch import PREFIX, Scratch, abandoned
 from raymr.scheduling.messages import Finished
+from raymr.settings import Settings
 from raymr.shuffle.segments import writing
 
 _TICKET = "ticket"
@@ -83,7 +84,7 @@ class Workspace:
 
 
 def recover(
-    root: str, name: str, path: str, now: Fingerprint, overwrite: bool
+    root: str, name: str, path: str, now: Fingerprint, settings: Settings
 ) -> Workspace | Manifest | None:
     """What `resume` goes on from: this job unfinished, this job finished, or nothing."""
     manifest, refusal = None, None
@@ -93,7 +94,7 @@ def recover(
         ticket = journal.load(os.path.join(scratch.path, _TICKET))
         if ticket is not None and (manifest is None or manifest.job != ticket.job):
             if (changed := difference(ticket.fingerprint, now)) is None:
-                if manifest is None or overwrite:
+                if manifest is None or settings.overwrite:
                     return Workspace(scratch, ticket, resumed=True)
             elif refusal is None:
                 refusal = (
@@ -101,9 +102,12 @@ def recover(
                 )
         scratch.keep()
     if manifest is not None:
-        if (changed := first_change(manifest.fingerprint, condense(now))) is None:
+        changed = first_change(manifest.fingerprint, condense(now))
+        if manifest.stats.get("skipped_records", 0) > settings.skip_bad_records:
+            changed = changed or "the setting skip_bad_records"
+        if changed is None:
             return manifest
-        if not overwrite:
+        if not settings.overwrite:
             refusal = (
                 f"Cannot resume {name}: it is finished, but {changed} has changed since. "
                 "Replace it with overwrite=True (--overwrite)."

@@ -142,7 +142,8 @@ class JobState:
 
     def end(self, failure: Failure | None) -> None:
         """Fails the job or, with no failure, cancels it."""
-        if self.state == "running":
+        unclosed = self.state == "done" and failure is not None and failure.kind == "close"
+        if self.state == "running" or unclosed:
             self.state, self._failure = "cancelled" if failure is None else "failed", failure
 
     def status(self, now: float) -> Status:

@@ -45,7 +45,7 @@ class Failure:
     """Why an attempt or a job failed."""
 
     message: str
-    kind: Literal["job", "input", "usage"] = "job"
+    kind: Literal["job", "input", "usage", "close"] = "job"
 
 
 # What a worker reports of an attempt.
@@ -119,7 +119,7 @@ class Submit:
 
 @dataclass(frozen=True, slots=True)
 class Abort:
-    """Cancels a job or, with a failure, fails it."""
+    """Cancels a job or, with a failure, fails it. A `close()` can fail after the commit."""
 
     job: str
     failure: Failure | None = None

@@ -97,9 +97,11 @@ class Scheduler:
                 self._join(event, now)
             case Died():
                 self._died(event, now)
-            case Abort() if (job := self._jobs.get(event.job)) and job.state == "running":
+            case Abort() if job := self._jobs.get(event.job):
+                running = job.state == "running"
                 job.end(event.failure)
-                self._changed(job, now)
+                if running:
+                    self._changed(job, now)
             case Forget() if self.has_ended(event.job):
                 del self._jobs[event.job]
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from raymr.errors import JobError, show
 from raymr.records.columns import to_python
 
-_ROW_OVERHEAD = 40
+_ROW_OVERHEAD = 56
 """The index arrays that sorting or grouping needs for each row."""
 
 
@@ -23,7 +23,7 @@ class Budget:
 
         The cap keeps every column far below the 2 GB that 32-bit offsets reach.
         """
-        return min(self.total // 4, 512 << 20)
+        return min(self.total // 5, 512 << 20)
 
     def run(self, partitions: int) -> int:
         """What a map buffers if it does not combine. Longer runs are slower to sort."""

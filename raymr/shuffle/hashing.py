@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from raymr.records.columns import Numbers, builtin, is_tuple
+from raymr.records.columns import EMPTY_TUPLE, Numbers, builtin, is_tuple
 from raymr.shuffle.codes import code, distinct
 from raymr.shuffle.strings import LONGEST_SHORT, short_word_pair, short_words
 
@@ -61,6 +61,8 @@ def hashes(column: pa.Array) -> Numbers:
             data = column.view(pa.binary()).take(long).to_pylist()
             found[long] = np.fromiter(map(xxh3_64_intdigest, data), np.uint64, len(data))
             return found
+        if kind == EMPTY_TUPLE:
+            return np.full(len(column), key_hash(()), np.uint64)
         if is_tuple(kind):
             return _hash_items(column.flatten())
     keys, indices = distinct(column)

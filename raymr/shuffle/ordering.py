@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raymr.records.columns import Numbers, is_tuple, valid, value_at
+from raymr.records.columns import EMPTY_TUPLE, Numbers, is_tuple, valid, value_at
 from raymr.shuffle.codes import code, codes, invert
 from raymr.shuffle.hashing import canonical_floats
 from raymr.shuffle.strings import prefixes
@@ -62,7 +62,7 @@ class Ordering:
 def digits(column: pa.Array) -> Iterator[Numbers | pa.Array]:
     """Integer arrays and binary columns, with no nulls, that in turn sort as the codes do."""
     kind = column.type
-    if pa.types.is_null(kind):
+    if pa.types.is_null(kind) or (kind == EMPTY_TUPLE and not column.null_count):
         return
     numbers = integers(column)
     strings = kind in (pa.string(), pa.binary())

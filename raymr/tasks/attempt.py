@@ -2,14 +2,13 @@
 
 import os
 import pickle
-import sys
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from raymr import task_context
 from raymr.errors import Error, InputError
-from raymr.records.pickling import forget_classes
+from raymr.records.pickling import noting_classes
 from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Output, Report
 from raymr.shuffle.segments import Damaged
 from raymr.tasks.blame import UserCodeError, trace
@@ -37,7 +36,6 @@ class LoadedJob:
         self._program = program
         self._instances: dict[type, Any] = {}
         self.last_error: BaseException | None = None
-        forget_classes()
 
     def run(self, assignment: Assignment, progress: Progress) -> Report | None:
         """Runs an attempt. It has nothing to report if it was told to stop."""
@@ -47,7 +45,8 @@ class LoadedJob:
         )
         token = task_context.current.set(progress.context)
         try:
-            outcome = _KINDS[task.stage.kind](task)
+            with noting_classes(task.output.classes):
+                outcome = _KINDS[task.stage.kind](task)
         except Stopped:
             return None
         except Exception as error:
@@ -61,15 +60,18 @@ class LoadedJob:
             attempt, output, _digest(task.output), progress.total, task.output.tally.skipped_records
         )
 
-    def close(self) -> None:
-        """Closes the instances of the user's classes."""
+    def close(self) -> Failure | None:
+        """Closes the instances of the user's classes. Returns the first error, if one raises."""
+        failure = None
         while self._instances:
             kind, instance = self._instances.popitem()
             try:
                 if hasattr(instance, "close"):
                     instance.close()
             except Exception as error:
-                print(f"{kind.__name__}.close() raised:\n{trace(error)}", file=sys.stderr)
+                problem = f"{kind.__name__}.close() raised {type(error).__name__}:\n{trace(error)}"
+                failure = failure or Failure(problem, "close")
+        return failure
 
 
 def _digest(output: TaskOutput) -> int:

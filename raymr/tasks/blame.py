@@ -62,7 +62,7 @@ class Blame:
     def explain(self, error: BaseException) -> JobError:
         """The error to fail the attempt with."""
         where = f" on {where}" if (where := self._where()) else ""
-        if not is_users(error := unwrapped(error)):
+        if isinstance(error := unwrapped(error), Error) and not raised_by_user(error):
             return JobError(f"The {self._role} failed{where}. {error}")
         return UserCodeError(
             f"The {self._role} raised {type(error).__name__}{where}:\n{trace(error)}"
@@ -75,9 +75,9 @@ def unwrapped(error: BaseException) -> BaseException:
     return error.__cause__ or error if stopped else error
 
 
-def is_users(error: BaseException) -> bool:
-    """Whether user code raised this. If not, raymr has refused what that code gave."""
-    return not isinstance(error, Error) or _user_trace(error) is not None
+def raised_by_user(error: BaseException) -> bool:
+    """Whether this came out of user code. If not, raymr could not call it or use what it gave."""
+    return _user_trace(error) is not None
 
 
 def trace(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from raymr.records.columns import to_column
 from raymr.records.foreign import adopt
 from raymr.records.pickling import ATOMS, FIXED, Pickled, snapshot
 from raymr.records.tables import check_column_name, from_rows, slices, table_of
+from raymr.shuffle.codes import check_key
 
 _FIRST_BATCH = 256
 _PYTHON_PAIR_BYTES = 100
@@ -59,19 +60,21 @@ def held(item: Any) -> Any:
 
 def collect(items: Iterator[Any], shape: Shape | None, size: int) -> Iterator[Batch]:
     """Batches of about `size` bytes. With no shape given, the first record decides it."""
-    limit = _FIRST_BATCH
+    limit, groups = _FIRST_BATCH, shape is Shape.PAIR
     while (first := next(items, _NOTHING)) is not _NOTHING:
         shape = shape or (Shape.ROW if isinstance(first, Mapping) else Shape.PAIR)
         some = chain([first], islice(items, limit))
         batch = (
-            _rows(some, 4 * size) if shape is Shape.ROW else _pairs(as_pair(first), some, 4 * size)
+            _rows(some, 4 * size)
+            if shape is Shape.ROW
+            else _pairs(as_pair(first), some, 4 * size, groups)
         )
         yield batch
         weight = batch.table().get_total_buffer_size() + _PYTHON_PAIR_BYTES * len(batch)
         limit = min(8 * limit + 1, size * len(batch) // weight)
 
 
-def _pairs(first: tuple[Any, Any], items: Iterator[Any], room: int) -> Batch:
+def _pairs(first: tuple[Any, Any], items: Iterator[Any], room: int, groups: bool) -> Batch:
     """The hottest loop in raymr. A pair of the first pair's types costs three checks."""
     key_type = type(first[0]) if type(first[0]) in ATOMS else None
     value_type = type(first[1]) if type(first[1]) in FIXED else None
@@ -86,6 +89,8 @@ def _pairs(first: tuple[Any, Any], items: Iterator[Any], room: int) -> Batch:
             key, value = as_pair(item)
         if type(key) is not key_type:
             uniform_keys = False
+            if groups and type(key) is not tuple and type(key) is not Pickled:
+                check_key(key)  # While the record is known. Tuples are checked as columns.
             key, _ = snapshot(key)
         keys.append(key)
         if type(value) is value_type:

@@ -27,6 +27,7 @@ class Outcome:
     """The records of a job that has no named output."""
     skipped: str | None = None
     """The file that lists the records which it set aside."""
+    classes: frozenset[str] = frozenset()
 
 
 def run_align(task: Task) -> None:
@@ -74,7 +75,8 @@ def run_commit(task: Task) -> Outcome:
     segments = tuple(output.segment for output in last if output.segment is not None)
     for segment in segments:
         read_index(segment)
-    return Outcome(manifest, segments, skipped)
+    classes = frozenset(name for outputs in stages for o in outputs for name in o.classes)
+    return Outcome(manifest, segments, skipped, classes)
 
 
 def _add_up(task: Task, stages: list[list[TaskOutput]]) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -129,11 +130,17 @@ def program_of(
         settings.output_format,
         settings.intermediate_format,
         settings.skip_bad_records,
+        classes_of(sources),
     )
 
 
-def spec_of(id: str, plan: Outline, settings: Settings) -> JobSpec:
-    """What the scheduler runs."""
+def classes_of(sources: Sources) -> tuple[type, ...]:
+    """The classes that the sources' values carry."""
+    return tuple(kind for source in sources.values() for kind in source.classes)
+
+
+def spec_of(plan: Outline, settings: Settings) -> JobSpec:
+    """What the scheduler runs. Its id is new for a resume too, which may have other settings."""
     assert settings.workers is not None
     chained = plan.stages[-1].link > 0
     stages = []
@@ -144,7 +151,7 @@ def spec_of(id: str, plan: Outline, settings: Settings) -> JobSpec:
         first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
         stages.append(StageSpec(name, payloads, tuple(range(first, index)), stage.kind == "commit"))
     return JobSpec(
-        id,
+        uuid.uuid4().hex,
         tuple(stages),
         settings.workers,
         settings.attempts,

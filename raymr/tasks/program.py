@@ -45,6 +45,8 @@ class Program:
     output_format: str
     intermediate_format: str
     skip_bad_records: int
+    classes: tuple[type, ...]
+    """Those of the sources' values, which reach the workers as they are now by being here."""
 
     def sources(self, link: int) -> list[str | None]:
         """The names of a job's sources, or [None]."""
@@ -79,6 +81,7 @@ class TaskOutput:
     key_types: set[str] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
     """Which of the columns that the job names it came across."""
+    classes: set[str] = field(default_factory=set)
     counters: dict[str, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)
 

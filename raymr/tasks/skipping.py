@@ -14,7 +14,7 @@ from raymr.records.columns import to_column
 from raymr.records.tables import table_of
 from raymr.shuffle.segments import Segment, SegmentWriter, read_all, writing
 from raymr.task_context import Context
-from raymr.tasks.blame import is_users, unwrapped
+from raymr.tasks.blame import raised_by_user, unwrapped
 from raymr.tasks.program import Program
 
 _LONGEST_TEXT = 2000
@@ -51,17 +51,19 @@ class Skipper:
         return False
 
     def may_take(self, error: Exception) -> bool:
-        """Whether an error may be a record's fault. A wrong shape is the code's fault."""
-        return is_users(unwrapped(error)) and not isinstance(error, MemoryError)
+        """Whether an error may be a record's fault, and not one of the code or the machine."""
+        return raised_by_user(error) and not isinstance(
+            unwrapped(error), MemoryError | StopIteration
+        )
 
     def takes(self, error: Exception, batch: Batch, index: int, record: Any) -> bool:
         """Sets aside a record on which the mapper raised, unless the job must fail."""
         if not self.may_take(error):
             return False
         if self.count >= self._limit:
-            unwrapped(error).add_note(self._one_too_many())
+            error.add_note(self._one_too_many())
             return False
-        self._add(batch, index, record, "".join(traceback.format_exception_only(unwrapped(error))))
+        self._add(batch, index, record, "".join(traceback.format_exception_only(error)))
         return True
 
     def finish(self) -> Segment | None:

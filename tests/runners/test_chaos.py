@@ -76,7 +76,7 @@ def blow(chance, running, scratch):
             data = path.read_bytes()
             harmed = chance.choice([None, data[: len(data) // 2], data.replace(b"a", b"b")])
             path.unlink() if harmed is None else rewrite(path, harmed)
-        return kind
+        return kind if files else None
     family = [p for p in running.family() if p.name().startswith(f"ray::{kind}"[:15])]
     victims = [psutil.Process(running.process.pid)] if kind == "driver" else family
     number = chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGSTOP])
@@ -86,7 +86,7 @@ def blow(chance, running, scratch):
         if number == signal.SIGSTOP and (kind == "driver" or chance.random() < 0.5):
             time.sleep(chance.uniform(0, 3))
             victim.resume()
-    return f"{kind} {number.name}"
+    return f"{kind} {number.name}" if victims else None
 
 
 def rewrite(path, data):
@@ -125,7 +125,7 @@ def test_the_answer_is_a_clean_runs_and_nothing_is_left(seed, tmp_path, scratch,
             while len(log) < blows and alive() is None:
                 time.sleep(chance.uniform(0, 2.5))
                 with suppress(psutil.Error, FileNotFoundError):
-                    log.append(blow(chance, running, scratch))
+                    log += filter(None, [blow(chance, running, scratch)])
             _, errors = running.process.communicate(timeout=150)
             assert alive() in (0, -signal.SIGKILL), (errors, log)
             wait_until(lambda: not running.family(), seconds=10)  # noqa: B023
@@ -137,6 +137,6 @@ def test_the_answer_is_a_clean_runs_and_nothing_is_left(seed, tmp_path, scratch,
     result = raymr.read_result("out")
     assert (list(result), result.counters) == (list(clean), clean.counters), log
     assert pq.read_table("out").num_rows == clean.stats.output_records
-    assert set(os.listdir()) - {"trap"} == {"clean", "driver", "in.txt", "job.py", "out"}
+    assert set(os.listdir()) == {"clean", "driver", "in.txt", "job.py", "out"}
     assert list(scratch.iterdir()) == []
-    print(f"seed {seed}: {log}, commit hit: {not os.path.exists('trap')}")
+    print(f"seed {seed}: {log}")

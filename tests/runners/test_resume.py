@@ -167,7 +167,7 @@ def test_other_items_are_refused_and_the_same_ones_resume():
     assert (list(over(range(4), resume=True)), calls()) == ([(n, n) for n in range(4)], ["3"])
 
 
-def test_a_damaged_journal_and_lost_segments_cost_only_their_own_tasks(scratch):
+def test_a_damaged_journal_file_costs_only_its_own_task(scratch):
     stop_at("reduce-w0")
     (kept,) = scratch.iterdir()
     sorted((kept / "journal").iterdir())[2].write_bytes(b"torn")

@@ -150,3 +150,15 @@ def test_the_summary_counts_and_shows_them(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "skipped 4 bad records" in done.stderr
     assert "skipped in.txt, line 500: ValueError" in done.stderr
+
+
+@pytest.mark.parametrize("mapper", [lambda line: next(iter(())), lambda: None])
+def test_faults_of_the_code_itself_are_not_skipped(mapper):
+    with pytest.raises(JobError, match=r"StopIteration|positional argument"):
+        run(mapper, skip_bad_records=10**6)
+
+
+def test_an_output_with_skipped_records_is_not_the_result_of_a_job_that_skips_none():
+    run(output="out", skip_bad_records=4)
+    with pytest.raises(raymr.UsageError, match="skip_bad_records has changed"):
+        run(output="out", resume=True)

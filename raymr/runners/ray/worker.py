@@ -17,7 +17,16 @@ import ray
 from raymr.runners.ray.capture import Capture
 from raymr.runners.ray.lifetime import die_with_parent
 from raymr.runners.shipping import Shipment, Surroundings
-from raymr.scheduling.messages import Assignment, Beat, Failed, Failure, Release, Report, Request
+from raymr.scheduling.messages import (
+    Abort,
+    Assignment,
+    Beat,
+    Failed,
+    Failure,
+    Release,
+    Report,
+    Request,
+)
 from raymr.tasks.attempt import LoadedJob
 from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress
@@ -84,8 +93,8 @@ class Worker:
             if packed is not None:
                 self._capture.reset()
                 with progress.preparing():
-                    self._surroundings.enter(shipment := pickle.loads(packed))
-                    self._jobs[job] = shipment, LoadedJob(pickle.loads(shipment.program))
+                    shipment = pickle.loads(packed)
+                    self._jobs[job] = shipment, LoadedJob(self._surroundings.unpack(shipment))
             shipment, loaded = self._jobs[job]
             self._surroundings.enter(shipment)
             return loaded.run(task, progress)
@@ -98,7 +107,8 @@ class Worker:
         for job in release.jobs & self._jobs.keys():
             shipment, loaded = self._jobs.pop(job)
             self._surroundings.enter(shipment)
-            loaded.close()
+            if failure := loaded.close():
+                ray.get(self._coordinator.abort.remote(Abort(job, failure)))
 
     def _beat(self) -> None:
         while True:
