@@ -85,16 +85,21 @@ def fresh_workers():
     return find()
 
 
-def measure(case, scale, folder, memory):
-    """The job's stats, and the most that any worker held above its idle size."""
+def run(case, scale, folder, memory):
     job, source, is_right = case(scale, folder)
-    idle = {worker: status(worker, "VmRSS") for worker in fresh_workers()}
     shutil.rmtree(folder / "out", ignore_errors=True)
     result = raymr.run(job, source, folder / "out", memory=memory, workers=2, scratch=folder)
     assert is_right(result)
-    assert len(idle) >= 2
     shutil.rmtree(folder / "out")
-    return result.stats, max(status(worker, "VmHWM") - size for worker, size in idle.items())
+    return result.stats
+
+
+def measure(case, scale, folder, memory):
+    """The job's stats, and the most that any worker held above its idle size."""
+    idle = {worker: status(worker, "VmRSS") for worker in fresh_workers()}
+    assert len(idle) >= 2
+    stats = run(case, scale, folder, memory)
+    return stats, max(status(worker, "VmHWM") - size for worker, size in idle.items())
 
 
 def main(folder, *names):
@@ -102,9 +107,9 @@ def main(folder, *names):
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     os.environ.update(process.OFFLINE, HOME=str(home))
     for case in [case for case in CASES if not names or case.__name__ in names]:
-        # A tenth of the data with a large budget is sorted in memory, with no spill.
-        fitting, _ = measure(case, 0.1, folder, "4GB")
         stats, peak = measure(case, 1, folder, "256MB")
+        # A tenth of the data with a large budget needs no spill. The faster of two runs counts.
+        fitting = min((run(case, 0.1, folder, "4GB") for _ in range(2)), key=lambda s: s.seconds)
         assert not fitting.spilled_bytes
         print(
             f"{case.__doc__} {stats.seconds:.1f} s, {peak / 1e6:.0f} MB above idle, "

@@ -40,9 +40,8 @@ def module_state(roots: Iterable[Any], by_value: set[str | None]) -> list[Settin
     pending = [(root, False) for root in roots]
     while pending:
         value, imports = pending.pop()
-        if isinstance(value, type) or (
-            isinstance(value, FunctionType) and value.__module__ not in by_value
-        ):
+        by_name = isinstance(value, FunctionType) and value.__module__ not in by_value
+        if by_name or isinstance(value, type):
             imports = is_imported_by_workers(value.__module__)
         if (id(value), imports) in seen:
             continue

@@ -5,6 +5,7 @@ runs labelled with key codes, and the ranges are chosen afterwards from samples 
 wrote, so no mapper runs twice and skew in its output is seen.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,12 +18,14 @@ from raymr.records.columns import Numbers
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.gather import Gather
 from raymr.shuffle.ordering import Ordering, stable_argsort
-from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, read_chunk, read_index
+from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, prefetch, read_chunk, read_index
 
 _LABEL_BYTES = 512
 """Labels and bounds are cut to one length, so a label compares with a bound as its key does."""
-_SMALLEST_CHUNK = 32 << 10
+_CHUNK_COST = 400 << 10
+"""Writing and reading a chunk takes as long as reading this many bytes more."""
 _SAMPLES_PER_RUN = 64
+_MOST_PREFETCHED = 512
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,6 @@ class Span:
     def of_partition(cls, number: int) -> "Span":
         """The span of a hashed partition."""
         return cls(_label(number), _label(number + 1))
-
-    def meets(self, chunk: Chunk) -> bool:
-        """Whether some rows of the chunk may be in this span."""
-        return chunk.last >= self.low and (self.high is None or chunk.first < self.high)
 
 
 def write_partitioned(
@@ -62,8 +61,8 @@ def write_run(
     def label(place: int) -> bytes:
         return code_at(int(order[place]))[:_LABEL_BYTES]
 
-    # A chunk that a bound cuts is read twice, so each partition should span several.
-    size, start = min(budget.chunk, max(weight // (4 * partitions), _SMALLEST_CHUNK)), 0
+    # Each chunk has a fixed cost, and one that a bound cuts is read twice. This size balances them.
+    size, start = min(budget.chunk, math.isqrt(_CHUNK_COST * weight // partitions) + 1), 0
     for chunk in Gather(table).rows(order, size):
         writer.write(chunk, label(start), label(start + chunk.num_rows - 1))
         start += chunk.num_rows
@@ -89,10 +88,12 @@ def find_chunks(
     segments: Sequence[Segment], span: Span, tick: Callable[[], None]
 ) -> list[tuple[Segment, Chunk]]:
     """The chunks that one partition must read, in input order."""
-    found = []
+    found: list[tuple[Segment, Chunk]] = []
     for segment in segments:
         tick()
-        found += [(segment, chunk) for chunk in read_index(segment) if span.meets(chunk)]
+        chunks = read_index(segment, span.low, span.high)
+        prefetch(segment, chunks[: max(0, _MOST_PREFETCHED - len(found))])
+        found += [(segment, chunk) for chunk in chunks]
     return found
 
 

@@ -8,14 +8,16 @@ only the byte ranges that it needs.
 import contextlib
 import errno
 import os
+import sys
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from types import TracebackType
 from typing import NamedTuple, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
@@ -125,10 +127,22 @@ def is_whole(segment: Segment) -> bool:
         return False
 
 
-def read_index(segment: Segment) -> list[Chunk]:
-    """A segment's chunks, in the order written."""
-    data = _read(segment.path, segment.size, segment.index_size, segment.checksum)
-    return list(map(Chunk, *(column.to_pylist() for column in _table(data).columns)))
+def read_index(segment: Segment, low: bytes = b"", high: bytes | None = None) -> list[Chunk]:
+    """A segment's chunks in the order written: those with labels from `low` and before `high`."""
+    index = _table(_read(segment.path, segment.size, segment.index_size, segment.checksum))
+    if low:
+        index = index.filter(pc.greater_equal(index.column("last"), pa.scalar(low, pa.binary())))
+    if high is not None:
+        index = index.filter(pc.less(index.column("first"), pa.scalar(high, pa.binary())))
+    return list(map(Chunk, *(column.to_pylist() for column in index.columns)))
+
+
+def prefetch(segment: Segment, chunks: Sequence[Chunk]) -> None:
+    """Has Linux start reading chunks that have left its cache, while the task does other work."""
+    if chunks and sys.platform == "linux":
+        with contextlib.suppress(OSError), open(segment.path, "rb", buffering=0) as file:
+            for chunk in chunks:
+                os.posix_fadvise(file.fileno(), chunk.offset, chunk.size, os.POSIX_FADV_WILLNEED)
 
 
 def read_chunk(segment: Segment, chunk: Chunk) -> pa.RecordBatch:

@@ -107,7 +107,8 @@ class Sorter:
         with SegmentWriter(self._folder) as writer:
             for table in tables:
                 self._tick()
-                for chunk in slices(table, self._budget.chunk):
+                # A merge sorts what it holds, so narrow rows count for more than their bytes.
+                for chunk in slices(table, self._budget.chunk * table.nbytes // cost(table) + 1):
                     writer.write(chunk)
             run = writer.finish()
         self.spilled += run.size

@@ -127,7 +127,7 @@ SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))]
 
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize(
-    "seed", map(int, os.environ["SEEDS"].split()) if "SEEDS" in os.environ else SEEDS
+    "seed", list(map(int, os.environ["SEEDS"].split())) if "SEEDS" in os.environ else SEEDS
 )
 def test_crashes_and_sleeps_leave_a_clean_runs_output(books, tmp_path, seed):
     clean = raymr.run(crashing_job(None), raymr.read_files(books), runner="inline")

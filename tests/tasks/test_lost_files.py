@@ -8,7 +8,7 @@ import pytest
 
 import raymr
 from raymr import Job
-from raymr.shuffle.partitioning import Span
+from raymr.tasks import reducing
 
 pytestmark = pytest.mark.usefixtures("inline")
 
@@ -102,7 +102,7 @@ def test_a_part_that_is_harmed_before_the_commit_is_written_again(lines, tmp_pat
 
 
 def test_a_shuffle_that_drops_records_fails_the_job(lines, monkeypatch):
-    meets = Span.meets
-    monkeypatch.setattr(Span, "meets", lambda span, chunk: chunk.offset and meets(span, chunk))
+    find = reducing.find_chunks
+    monkeypatch.setattr(reducing, "find_chunks", lambda *arguments: find(*arguments)[1:])
     with pytest.raises(raymr.JobError, match=r"shuffled out 2,000 records but took in \d"):
         raymr.run(Job(key="text", reducer=raymr.Count()), lines)
