@@ -20,7 +20,7 @@ from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import parquet_holds
 
 _FIRST_BATCH_ROWS = 64
-_LARGEST_ROW_GROUP = 16 << 20
+_LARGEST_ROW_GROUP = 8 << 20
 _SAMPLE_ROWS = 4096
 _SAMPLE_BYTES = 64 << 10
 _PAGE_BYTES = 1 << 20

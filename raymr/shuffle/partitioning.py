@@ -26,6 +26,7 @@ _CHUNK_COST = 400 << 10
 """Writing and reading a chunk takes as long as reading this many bytes more."""
 _SAMPLES_PER_RUN = 64
 _MOST_PREFETCHED = 512
+_LIKELY_CACHED = 2 << 30
 
 
 @dataclass(frozen=True)
@@ -89,10 +90,12 @@ def find_chunks(
 ) -> list[tuple[Segment, Chunk]]:
     """The chunks that one partition must read, in input order."""
     found: list[tuple[Segment, Chunk]] = []
+    cached = sum(segment.size for segment in segments) < _LIKELY_CACHED
     for segment in segments:
         tick()
         chunks = read_index(segment, span.low, span.high)
-        prefetch(segment, chunks[: max(0, _MOST_PREFETCHED - len(found))])
+        if not cached:
+            prefetch(segment, chunks[: max(0, _MOST_PREFETCHED - len(found))])
         found += [(segment, chunk) for chunk in chunks]
     return found
 

@@ -34,20 +34,22 @@ def arm():
     if not hasattr(sys, "armed"):
         sys.armed = sys.addaudithook(strike_in_commit)
 
-def words(line):
-    arm()
+class Arming:
+    """Arms every worker that loads the job, since any of them may commit."""
+    def __reduce__(self):
+        return arm, ()
+
+def words(line, _=Arming()):
     time.sleep(float(os.environ["PAUSE"]))
     raymr.context().count("lines")
     return [(word, (len(line), line[:3])) for word in line.split()]
 
 def summarise(word, values):
-    arm()
     time.sleep(float(os.environ["PAUSE"]))
     raymr.context().count("words")
     yield word[0], (word, [size for size, _ in values])
 
 def gather(letter, values):
-    arm()
     time.sleep(40 * float(os.environ["PAUSE"]))
     raymr.context().count("letters")
     yield letter, sorted(values)
