@@ -87,10 +87,8 @@ class Launch:
         self._output, self._workspace = output, workspace
         self._settings, self._started = settings, started
         try:
-            id, demand = (
-                workspace.ticket.job,
-                replace(workspace.demand, skips=bool(settings.skip_bad_records)),
-            )
+            id = workspace.ticket.job
+            demand = replace(workspace.demand, skips=bool(settings.skip_bad_records))
             outline = plan.outline(jobs, sources, demand, output is not None)
             program = plan.program_of(id, jobs, sources, outline, settings, demand, output)
             self.execution = execution = Execution(plan.spec_of(outline, settings), program)

@@ -1,6 +1,6 @@
 """The engines: where each one's jobs are written, and what it needs installed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 
 
@@ -16,7 +16,6 @@ class Engine:
     module: str
     imports: tuple[str, ...]
     requirement: str
-    by_default: bool = True
 
     @property
     def installed(self) -> bool:
@@ -25,8 +24,5 @@ class Engine:
 
 RAYMR = Engine("raymr", "on_raymr", ("raymr", "ray", "pyarrow"), "raymr")
 RAY_DATA = Engine("ray-data", "on_ray_data", ("ray", "pandas", "fsspec"), "raymr[bench]")
-RAY_DATA_STOCK = replace(
-    RAY_DATA, name="ray-data-stock", module="on_ray_data_stock", by_default=False
-)
 
-ENGINES = {engine.name: engine for engine in (RAYMR, RAY_DATA, RAY_DATA_STOCK)}
+ENGINES = {engine.name: engine for engine in (RAYMR, RAY_DATA)}

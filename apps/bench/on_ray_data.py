@@ -1,9 +1,8 @@
-"""The workloads on Ray Data, as its guides advise, with the fastest shuffle that we found."""
+"""The workloads on Ray Data, as its guides advise and with the fastest of its shuffles for each."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -26,48 +25,36 @@ def started() -> Iterator[None]:
         ray.shutdown()
 
 
-@dataclass(frozen=True)
-class Jobs:
-    """The workloads, with one choice of shuffle."""
+def wordcount(files: list[str], output: str) -> None:
+    _configure(ShuffleStrategy.SHUFFLE_V2)
+    # flat_map is Ray Data's call per record. Its guides keep map_batches for vectorised code.
+    pairs = ray.data.read_text(_root(files)).flat_map(_word_rows)
+    _aggregate(pairs, "key", Sum("value", alias_name="value")).write_parquet(output)
 
-    sort_shuffle: ShuffleStrategy
-    partitions_per_cpu: int
 
-    def wordcount(self, files: list[str], output: str) -> None:
-        self._configure(ShuffleStrategy.SHUFFLE_V2)
-        # flat_map is Ray Data's call per record. Its guides keep map_batches for vectorised code.
-        pairs = ray.data.read_text(_root(files)).flat_map(_word_rows)
-        pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
+def wordcount_batched(files: list[str], output: str) -> None:
+    _configure(ShuffleStrategy.SHUFFLE_V2)
+    lines = ray.data.read_text(_root(files))
+    pairs = lines.map_batches(count_words, batch_format="pyarrow", batch_size=None)
+    _aggregate(pairs, "key", Sum("value", alias_name="value")).write_parquet(output)
 
-    def wordcount_batched(self, files: list[str], output: str) -> None:
-        self._configure(ShuffleStrategy.SHUFFLE_V2)
-        lines = ray.data.read_text(_root(files))
-        pairs = lines.map_batches(count_words, batch_format="pyarrow", batch_size=None)
-        pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
 
-    def sort(self, files: list[str], output: str) -> None:
-        self._configure(self.sort_shuffle, preserve_order=True)
-        ray.data.read_parquet(_root(files), file_extensions=None).sort("key").write_parquet(output)
+def sort(files: list[str], output: str) -> None:
+    # The older shuffle sorts faster than the default one, though it aggregates far slower.
+    _configure(ShuffleStrategy.SORT_SHUFFLE_PULL_BASED, preserve_order=True)
+    ray.data.read_parquet(_root(files), file_extensions=None).sort("key").write_parquet(output)
 
-    def groupby(self, files: list[str], output: str) -> None:
-        self._configure(ShuffleStrategy.SHUFFLE_V2)
-        rows = ray.data.read_parquet(_root(files), file_extensions=None)
-        rows.select_columns(["l_partkey", "l_orderkey"]).groupby("l_partkey").aggregate(
-            Count(alias_name="count"),
-            Sum("l_orderkey", alias_name="sum"),
-            Max("l_orderkey", alias_name="max"),
-        ).write_parquet(output)
 
-    def by_name(self) -> dict[str, Callable[[list[str], str], None]]:
-        jobs = (self.wordcount, self.wordcount_batched, self.sort, self.groupby)
-        return {job.__name__.replace("_", "-"): job for job in jobs}
-
-    def _configure(self, shuffle: ShuffleStrategy, preserve_order: bool = False) -> None:
-        context, cpus = ray.data.DataContext.get_current(), int(ray.cluster_resources()["CPU"])
-        context.shuffle_strategy = shuffle
-        context.execution_options.preserve_order = preserve_order
-        # The default of 200 partitions suits a cluster, and is many times slower on one machine.
-        context.default_hash_shuffle_parallelism = self.partitions_per_cpu * cpus
+def groupby(files: list[str], output: str) -> None:
+    _configure(ShuffleStrategy.SHUFFLE_V2)
+    rows = ray.data.read_parquet(_root(files), file_extensions=None)
+    _aggregate(
+        rows.select_columns(["l_partkey", "l_orderkey"]),
+        "l_partkey",
+        Count(alias_name="count"),
+        Sum("l_orderkey", alias_name="sum"),
+        Max("l_orderkey", alias_name="max"),
+    ).write_parquet(output)
 
 
 def _root(files: list[str]) -> str:
@@ -81,5 +68,21 @@ def _word_rows(row: dict[str, str]) -> Iterator[dict[str, Any]]:
         yield {"key": word, "value": count}
 
 
-# The older shuffle sorts faster than the default one, though it aggregates far slower.
-JOBS = Jobs(ShuffleStrategy.SORT_SHUFFLE_PULL_BASED, partitions_per_cpu=1).by_name()
+def _configure(shuffle: ShuffleStrategy, preserve_order: bool = False) -> None:
+    context = ray.data.DataContext.get_current()
+    context.shuffle_strategy = shuffle
+    context.execution_options.preserve_order = preserve_order
+
+
+def _aggregate(rows: ray.data.Dataset, key: str, *aggregates: Any) -> ray.data.Dataset:
+    # The default of 200 partitions suits a cluster. On one machine, one per CPU is faster.
+    partitions = int(ray.cluster_resources()["CPU"])
+    return rows.groupby(key, num_partitions=partitions).aggregate(*aggregates)
+
+
+JOBS = {
+    "wordcount": wordcount,
+    "wordcount-batched": wordcount_batched,
+    "sort": sort,
+    "groupby": groupby,
+}

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from raymr.errors import InputError, JobError
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
-from raymr.formats.source import Demand, Piece, Reader, Split, cut, pack
-from raymr.records.batch import Batch, Origin, Place, Shape
+from raymr.formats.source import Demand, Piece, Reader, Split, cut, numbered, pack
+from raymr.records.batch import Batch, Shape
 from raymr.records.columns import string_parts
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices
@@ -85,19 +85,11 @@ def _read(
     stores: list[Any], shape: Shape, columns: tuple[str, ...] | None, split: Split, budget: Budget
 ) -> Iterator[Batch]:
     for piece in split:
-        name, row = piece.file.name, piece.start
+        name = piece.file.name
         with opened(stores, piece.file) as stream:
             try:
-                for table in _read_rows(stream, budget, columns, piece.start, piece.stop):
-                    weight = piece.weight * table.num_rows // max(piece.stop - piece.start, 1)
-                    yield Batch(
-                        shape,
-                        table,
-                        Origin(
-                            partial(Place.in_file, name, "row", row), table.num_rows, weight, [name]
-                        ),
-                    )
-                    row += table.num_rows
+                tables = _read_rows(stream, budget, columns, piece.start, piece.stop)
+                yield from numbered(tables, shape, name, piece)
             except InputError as error:
                 raise InputError(f"{name}: {error}") from None
 

@@ -134,8 +134,9 @@ def _start_writeback(file: BinaryIO, offset: int) -> int:
     end = file.tell()
     if end - offset < _WRITEBACK_BYTES or sys.platform != "linux":
         return offset
-    # The advice starts writing the pages, and drops none that are still being written.
-    os.posix_fadvise(file.fileno(), offset, end - offset, os.POSIX_FADV_DONTNEED)
+    # The advice also frees the pages that are on disk by now, so a large part keeps reusing a few
+    # and does not push the shuffle out of the cache.
+    os.posix_fadvise(file.fileno(), 0, end, os.POSIX_FADV_DONTNEED)
     return end
 
 

@@ -2,12 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from raymr.records.batch import Batch, Shape
+from raymr.errors import InputError
+from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.shuffle.budget import Budget
 
 TASKS_PER_WORKER = 4
@@ -85,6 +87,18 @@ class Source(ABC):
 
 
 Reader = Callable[[Split, Budget], Iterator[Batch]]
+
+
+def numbered(tables: Iterable[Any], shape: Shape, name: str, piece: Piece) -> Iterator[Batch]:
+    """The batches for the tables of a piece that is a range of a file's rows."""
+    row = piece.start
+    for table in tables:
+        weight = piece.weight * len(table) // max(piece.stop - piece.start, 1)
+        locate = partial(Place.in_file, name, "row", row)
+        yield Batch(shape, table, Origin(locate, len(table), weight, [name]))
+        row += len(table)
+    if row != piece.stop:
+        raise InputError(f"it should have {piece.stop:,} rows or more, and ends at row {row:,}.")
 
 
 def cut(whole: Piece, size: float) -> list[Piece]:

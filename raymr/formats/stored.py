@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from raymr.errors import InputError, JobError, UsageError, show
 from raymr.formats.manifest import Manifest, read_manifest
 from raymr.formats.parts import FORMATS
-from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, pack
+from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, numbered, pack
 from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.foreign import adopt
 from raymr.records.pickling import classes_named, noting_classes, snapshot
@@ -179,24 +179,11 @@ def _read_parts(
     format: str, shape: Shape, schema: pa.Schema, split: Split, budget: Budget
 ) -> Iterator[Batch]:
     for piece in split:
-        (path, job), row = piece.file, piece.start
+        path, job = piece.file
         try:
-            for read in FORMATS[format].read(path, shape, schema, budget, piece.start, piece.stop):
-                for table in adopt(read):
-                    weight = piece.weight * table.num_rows // max(piece.stop - piece.start, 1)
-                    yield Batch(
-                        shape,
-                        table,
-                        Origin(
-                            partial(Place.in_file, path, "row", row), table.num_rows, weight, [path]
-                        ),
-                    )
-                    row += table.num_rows
-        except (OSError, ValueError, LookupError, pa.ArrowException) as error:
+            tables = FORMATS[format].read(path, shape, schema, budget, piece.start, piece.stop)
+            yield from numbered(chain.from_iterable(map(adopt, tables)), shape, path, piece)
+        except (InputError, OSError, ValueError, LookupError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
-        if (
-            row != piece.stop
-            or (now := read_manifest(os.path.dirname(path))) is None
-            or now.job != job
-        ):
+        if (now := read_manifest(os.path.dirname(path))) is None or now.job != job:
             raise InputError(f"{path} changed while it was read.")

@@ -6,6 +6,7 @@ the rest of their file may change. A module of the user's that they use counts a
 
 import hashlib
 import io
+import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -32,6 +33,7 @@ from raymr.tasks.plan import Sources, classes_of
 Fingerprint: TypeAlias = dict[str, dict[str, str]]
 """Digests by part, such as "the mapper", and within each by detail, such as a variable."""
 
+_MOST_UNSHARED = 32 << 20
 _NOT_CODE = ("__doc__", "__firstlineno__", "__slotnames__", "__dataclass_fields__")
 
 
@@ -103,8 +105,9 @@ class _Walk:
 
     def _pickled(self, essence: Any, value: Any) -> str:
         # Without its memo a pickle does not show which equal objects are shared, which may vary.
+        # But it repeats all that is shared, so only so much of it is taken.
         for fast in (True, False):
-            pickler = cloudpickle.Pickler(file := _Hasher(), 5)
+            pickler = cloudpickle.Pickler(file := _Hasher(_MOST_UNSHARED if fast else math.inf), 5)
             pickler.fast, pickler.persistent_id = fast, self._stand_in
             with suppress(Exception):
                 pickler.dump(essence)
@@ -177,12 +180,15 @@ _WALKED = (FunctionType, type, ModuleType, CodeType, set, frozenset, *_WRAPPERS)
 
 
 class _Hasher(io.RawIOBase):
-    def __init__(self) -> None:
-        self.state = hashlib.blake2b(digest_size=8)
+    def __init__(self, room: float) -> None:
+        self.state, self._room = hashlib.blake2b(digest_size=8), room
 
     def write(self, data: Any) -> int:
+        self._room -= (size := memoryview(data).nbytes)
+        if self._room < 0:
+            raise OverflowError
         self.state.update(data)
-        return memoryview(data).nbytes
+        return size
 
 
 @lru_cache(maxsize=256)

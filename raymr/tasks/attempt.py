@@ -39,10 +39,7 @@ class LoadedJob:
 
     def run(self, assignment: Assignment, progress: Progress) -> Report | None:
         """Runs an attempt. It has nothing to report if it was told to stop."""
-        task, attempt = (
-            Task(self._program, assignment, progress, self._instances),
-            assignment.attempt,
-        )
+        task = Task(self._program, assignment, progress, self._instances)
         token = task_context.current.set(progress.context)
         try:
             with noting_classes(task.output.classes):
@@ -56,9 +53,8 @@ class LoadedJob:
             task_context.current.reset(token)
         task.output.counters = progress.context.counters
         output = pickle.dumps(outcome or task.output)
-        return Finished(
-            attempt, output, _digest(task.output), progress.total, task.output.tally.skipped_records
-        )
+        digest, skipped = _digest(task.output), task.output.tally.skipped_records
+        return Finished(assignment.attempt, output, digest, progress.total, skipped)
 
     def close(self) -> Failure | None:
         """Closes the instances of the user's classes. Returns the first error, if one raises."""

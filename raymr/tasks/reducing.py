@@ -24,6 +24,8 @@ from raymr.tasks.steps import reduce_records, reduce_tables
 from raymr.tasks.task import Task
 
 _MOST_SAMPLES = 200_000
+_FETCH_SHARE = 5
+"""Fetching counts as a fifth of a reduce task's progress, and reducing as the rest."""
 
 
 def run_ranges(task: Task) -> None:
@@ -78,10 +80,6 @@ def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.Re
         task.output.tally.received_records += table.num_rows
         yield table
         task.progress.tick(chunk.size // _FETCH_SHARE)
-
-
-_FETCH_SHARE = 5
-"""Fetching counts as a fifth of a reduce task's progress, and reducing as the rest."""
 
 
 def _sort(

@@ -199,3 +199,16 @@ def test_importing_the_package_loads_no_engine():
     code = f"import sys, {bench.__name__}; assert not {{'ray', 'pyarrow'}} & set(sys.modules)"
 
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.slow
+def test_the_costs_of_faults_are_measured_on_the_same_answer(capsys, nothing_left_behind):
+    assert bench.main(["--faults", "--scale", "0.02", "--repeat", "1"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split(":")[0] for line in lines] == [
+        "word count with no fault",
+        "a killed worker adds",
+        "a killed coordinator adds",
+        "journal and checksums in a sort",
+        "Medians of 1. The answers agree.",
+    ]

@@ -335,3 +335,11 @@ def test_a_folder_that_cannot_be_written_is_named():
         run(scratch="file/scratch")
     with pytest.raises(UsageError, match="file/out cannot be used"):
         raymr.run(JOB, raymr.read_files("in"), "file/out")
+
+
+def test_data_that_is_shared_many_times_over_is_fingerprinted_all_the_same():
+    tree = ["leaf" * 100]
+    for _ in range(40):
+        tree = [tree, tree]
+    job = Job(lambda file: [(len(tree), 1)], raymr.Sum())
+    assert run(job).to_dict() == run(job, resume=True).to_dict() == {2: 8}
