@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
@@ -25,11 +27,17 @@ class Answer:
     digest: str
 
 
-def read_answer(output: Path, workload: Workload) -> Answer:
-    """Digests an output, and checks its order if the workload sorts."""
+def read_answer(output: Path, workload: Workload, named_in_order: bool = True) -> Answer:
+    """Digests an output, and checks its order if the workload sorts.
+
+    A peer may name its parts in any order, as long as their keys do not overlap.
+    """
+    files = files_at(output)
+    if workload.sorted_by is not None and not named_in_order:
+        files.sort(key=partial(_first_key, workload))
     rows = digest = 0
     last: list[pa.Array] = []
-    for file, batch in _batches(output, workload.columns):
+    for file, batch in _batches(files, workload.columns):
         rows += len(batch)
         # A sum, since XOR would let a row that came twice cancel out.
         digest += sum(map(xxh3_64_intdigest, _as_bytes(batch, workload.columns).to_pylist()))
@@ -41,8 +49,13 @@ def read_answer(output: Path, workload: Workload) -> Answer:
     return Answer(rows, f"{digest % 2**64:016x}")
 
 
-def _batches(output: Path, columns: tuple[str, ...]) -> Iterator[tuple[Path, pa.RecordBatch]]:
-    for file in files_at(output):
+def _first_key(workload: Workload, file: Path) -> list[object]:
+    first = islice(_batches([file], workload.columns), 1)
+    return [batch[workload.sorted_by][0].as_py() for _, batch in first]
+
+
+def _batches(files: list[Path], columns: tuple[str, ...]) -> Iterator[tuple[Path, pa.RecordBatch]]:
+    for file in files:
         try:
             with pq.ParquetFile(file) as part:
                 if not part.metadata.num_rows:

@@ -55,7 +55,7 @@ def _run(options: Options, folder: Path) -> int:
 
 def _installed(chosen: list[Engine] | None) -> list[Engine]:
     engines = []
-    for engine in chosen or ENGINES.values():
+    for engine in chosen or [engine for engine in ENGINES.values() if engine.by_default]:
         missing = f"{engine.name} is not installed. Add it with: pip install '{engine.requirement}'"
         if engine.installed:
             engines.append(engine)

@@ -1,6 +1,6 @@
 """The engines: where each one's jobs are written, and what it needs installed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 
@@ -16,6 +16,8 @@ class Engine:
     module: str
     imports: tuple[str, ...]
     requirement: str
+    by_default: bool = True
+    """Whether it runs without being named."""
 
     @property
     def installed(self) -> bool:
@@ -24,5 +26,8 @@ class Engine:
 
 RAYMR = Engine("raymr", "on_raymr", ("raymr", "ray", "pyarrow"), "raymr")
 RAY_DATA = Engine("ray-data", "on_ray_data", ("ray", "pandas", "fsspec"), "raymr[bench]")
+RAY_DATA_DEFAULT = replace(
+    RAY_DATA, name="ray-data-default", module="on_ray_data_default", by_default=False
+)
 
-ENGINES = {engine.name: engine for engine in (RAYMR, RAY_DATA)}
+ENGINES = {engine.name: engine for engine in (RAYMR, RAY_DATA, RAY_DATA_DEFAULT)}

@@ -106,6 +106,6 @@ def _run(
     output.mkdir()
     try:
         seconds = process.run(workload.name, files, output / "parts")
-        return seconds, read_answer(output / "parts", workload)
+        return seconds, read_answer(output / "parts", workload, process.engine is RAYMR)
     finally:
         shutil.rmtree(output)

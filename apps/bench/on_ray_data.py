@@ -1,7 +1,7 @@
 """The workloads on Ray Data, as its guides advise and with the fastest of its shuffles for each."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ from ray.data.aggregate import Count, Max, Sum
 from ray.data.context import ShuffleStrategy
 
 from .mappers import count_words, words
+from .workloads import WORKLOADS
 
 
 @contextmanager
@@ -25,36 +26,48 @@ def started() -> Iterator[None]:
         ray.shutdown()
 
 
-def wordcount(files: list[str], output: str) -> None:
-    _configure(ShuffleStrategy.SHUFFLE_V2)
-    # flat_map is Ray Data's call per record. Its guides keep map_batches for vectorised code.
-    pairs = ray.data.read_text(_root(files)).flat_map(_word_rows)
-    _aggregate(pairs, "key", Sum("value", alias_name="value")).write_parquet(output)
+class Jobs:
+    """The workloads, with these options."""
 
+    def __init__(self, sort_shuffle: ShuffleStrategy, partitions: int | None) -> None:
+        self._sort_shuffle, self._partitions = sort_shuffle, partitions
 
-def wordcount_batched(files: list[str], output: str) -> None:
-    _configure(ShuffleStrategy.SHUFFLE_V2)
-    lines = ray.data.read_text(_root(files))
-    pairs = lines.map_batches(count_words, batch_format="pyarrow", batch_size=None)
-    _aggregate(pairs, "key", Sum("value", alias_name="value")).write_parquet(output)
+    def by_name(self) -> dict[str, Callable[[list[str], str], None]]:
+        return {name: getattr(self, name.replace("-", "_")) for name in WORKLOADS}
 
+    def wordcount(self, files: list[str], output: str) -> None:
+        self._configure()
+        # flat_map is Ray Data's call per record. Its guides keep map_batches for vectorised code.
+        pairs = ray.data.read_text(_root(files)).flat_map(_word_rows)
+        pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
 
-def sort(files: list[str], output: str) -> None:
-    # The older shuffle sorts faster than the default one, though it aggregates far slower.
-    _configure(ShuffleStrategy.SORT_SHUFFLE_PULL_BASED, preserve_order=True)
-    ray.data.read_parquet(_root(files), file_extensions=None).sort("key").write_parquet(output)
+    def wordcount_batched(self, files: list[str], output: str) -> None:
+        self._configure()
+        lines = ray.data.read_text(_root(files))
+        pairs = lines.map_batches(count_words, batch_format="pyarrow", batch_size=None)
+        pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
 
+    def sort(self, files: list[str], output: str) -> None:
+        self._configure(self._sort_shuffle, ordered=True)
+        ray.data.read_parquet(_root(files), file_extensions=None).sort("key").write_parquet(output)
 
-def groupby(files: list[str], output: str) -> None:
-    _configure(ShuffleStrategy.SHUFFLE_V2)
-    rows = ray.data.read_parquet(_root(files), file_extensions=None)
-    _aggregate(
-        rows.select_columns(["l_partkey", "l_orderkey"]),
-        "l_partkey",
-        Count(alias_name="count"),
-        Sum("l_orderkey", alias_name="sum"),
-        Max("l_orderkey", alias_name="max"),
-    ).write_parquet(output)
+    def groupby(self, files: list[str], output: str) -> None:
+        self._configure()
+        rows = ray.data.read_parquet(_root(files), file_extensions=None)
+        rows.select_columns(["l_partkey", "l_orderkey"]).groupby("l_partkey").aggregate(
+            Count(alias_name="count"),
+            Sum("l_orderkey", alias_name="sum"),
+            Max("l_orderkey", alias_name="max"),
+        ).write_parquet(output)
+
+    def _configure(
+        self, shuffle: ShuffleStrategy = ShuffleStrategy.SHUFFLE_V2, ordered: bool = False
+    ) -> None:
+        context = ray.data.DataContext.get_current()
+        context.shuffle_strategy, context.execution_options.preserve_order = shuffle, ordered
+        # The default of 200 partitions suits a large cluster.
+        cpus = int(ray.cluster_resources()["CPU"])
+        context.default_hash_shuffle_parallelism = self._partitions or cpus
 
 
 def _root(files: list[str]) -> str:
@@ -68,21 +81,5 @@ def _word_rows(row: dict[str, str]) -> Iterator[dict[str, Any]]:
         yield {"key": word, "value": count}
 
 
-def _configure(shuffle: ShuffleStrategy, preserve_order: bool = False) -> None:
-    context = ray.data.DataContext.get_current()
-    context.shuffle_strategy = shuffle
-    context.execution_options.preserve_order = preserve_order
-
-
-def _aggregate(rows: ray.data.Dataset, key: str, *aggregates: Any) -> ray.data.Dataset:
-    # The default of 200 partitions suits a cluster. On one machine, one per CPU is faster.
-    partitions = int(ray.cluster_resources()["CPU"])
-    return rows.groupby(key, num_partitions=partitions).aggregate(*aggregates)
-
-
-JOBS = {
-    "wordcount": wordcount,
-    "wordcount-batched": wordcount_batched,
-    "sort": sort,
-    "groupby": groupby,
-}
+# The older shuffle sorts faster than the default one, though it aggregates far slower.
+JOBS = Jobs(ShuffleStrategy.SORT_SHUFFLE_PULL_BASED, partitions=None).by_name()

@@ -57,7 +57,7 @@ def parse(argv: list[str]) -> Options:
         "--engines",
         type=_some_of(ENGINES),
         metavar="A,B",
-        help=f"any of {', '.join(ENGINES)} (default: those installed)",
+        help=f"any of {', '.join(ENGINES)} (default: those installed, at their fastest)",
     )
     add(
         "--scale",

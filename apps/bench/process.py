@@ -40,7 +40,7 @@ class EngineProcess:
     """Starts with its first job, stays warm for the next, and starts afresh after a failure."""
 
     def __init__(self, engine: Engine, timeout: float) -> None:
-        self._engine = engine
+        self.engine = engine
         self._timeout = timeout
         self._child: subprocess.Popen[bytes] | None = None
 
@@ -73,7 +73,7 @@ class EngineProcess:
         # Without this file a Ray head asks the cloud metadata addresses where it runs.
         (self._home / "ray_bootstrap_config.yaml").write_text("{}\n")
         self._connection, theirs = Pipe()
-        arguments = [self._engine.module, str(theirs.fileno())]
+        arguments = [self.engine.module, str(theirs.fileno())]
         with theirs, open(self._home / "log", "wb") as log:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.child", *arguments],

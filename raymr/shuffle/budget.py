@@ -25,14 +25,17 @@ class Budget:
         """
         return min(self.total // 5, 512 << 20)
 
-    def run(self, partitions: int) -> int:
-        """What a map buffers if it does not combine. Longer runs are slower to sort."""
-        return min(self.buffer, max(64 << 20, partitions << 20))
+    def run(self, partitions: int, guessed: bool) -> int:
+        """What a map buffers if it does not combine. Longer runs are slower to sort.
+
+        Short ones have more chunks that two reducers must read, unless the ranges are guessed.
+        """
+        return min(self.buffer, max((16 if guessed else 64) << 20, partitions << 20))
 
     @property
     def partition(self) -> int:
         """The input for each partition, so that it is likely to be sorted without a spill."""
-        return min(max(self.buffer * 5 // 8, 8 << 20), 128 << 20)
+        return min(max(self.buffer * 9 // 16, 8 << 20), 128 << 20)
 
     def check_group(self, keys: pa.Array, size: int, holder: str) -> None:
         """Refuses a group that must be held whole and is too big for that."""

@@ -6,18 +6,20 @@ wrote, so no mapper runs twice and skew in its output is seen.
 """
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from raymr.records.columns import Numbers
+from raymr.records.tables import concat_columns, table_of
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.gather import Gather
-from raymr.shuffle.ordering import Ordering, stable_argsort
+from raymr.shuffle.ordering import Ordering, sort_indices, stable_argsort
 from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, prefetch, read_chunk, read_index
 
 _LABEL_BYTES = 512
@@ -25,6 +27,7 @@ _LABEL_BYTES = 512
 _CHUNK_COST = 400 << 10
 """Writing and reading a chunk takes as long as reading this many bytes more."""
 _SAMPLES_PER_RUN = 64
+_MOST_UNEVEN = 1.25
 _MOST_PREFETCHED = 512
 _LIKELY_CACHED = 2 << 30
 
@@ -42,6 +45,32 @@ class Span:
         return cls(_label(number), _label(number + 1))
 
 
+@dataclass(frozen=True)
+class Ranges:
+    """What is known of a total order's ranges before the maps have run."""
+
+    keys: Ordering
+    count: int
+    guesses: pa.Array | None
+    """Keys at which the ranges may well start."""
+
+    def sort(self, table: pa.RecordBatch) -> tuple[Numbers, list[int]]:
+        """The order of a table's rows, and where the guesses fall in it."""
+        if self.guesses is None:
+            return self.keys.indices(table), []
+        ((name, descending),), extra = self.keys.columns, len(self.guesses)
+        both = concat_columns([self.guesses, table.column(name)])
+        order = sort_indices([(both, descending)], len(both)) - extra
+        return order[order >= 0], (np.flatnonzero(order < 0) - np.arange(extra)).tolist()
+
+    def guessed_labels(self) -> list[bytes]:
+        """The guesses as bounds."""
+        if self.guesses is None:
+            return []
+        code_at = self.keys.coder(table_of({self.keys.columns[0][0]: self.guesses}, 0))
+        return [code_at(row)[:_LABEL_BYTES] for row in range(len(self.guesses))]
+
+
 def write_partitioned(
     writer: SegmentWriter, table: pa.RecordBatch, partitions: Numbers, budget: Budget
 ) -> None:
@@ -54,21 +83,28 @@ def write_partitioned(
 
 
 def write_run(
-    writer: SegmentWriter, table: pa.RecordBatch, keys: Ordering, partitions: int, budget: Budget
+    writer: SegmentWriter, table: pa.RecordBatch, ranges: Ranges, budget: Budget
 ) -> list[tuple[bytes, float]]:
     """Writes rows in key order. Returns sampled keys, each with the bytes it stands for."""
-    order, code_at, weight = keys.indices(table), keys.coder(table), table.nbytes
+    (order, cuts), weight = ranges.sort(table), table.nbytes
+    code_at, gather = ranges.keys.coder(table), Gather(table)
 
     def label(place: int) -> bytes:
         return code_at(int(order[place]))[:_LABEL_BYTES]
 
     # Each chunk has a fixed cost, and one that a bound cuts is read twice. This size balances them.
-    size, start = min(budget.chunk, math.isqrt(_CHUNK_COST * weight // partitions) + 1), 0
-    for chunk in Gather(table).rows(order, size):
-        writer.write(chunk, label(start), label(start + chunk.num_rows - 1))
-        start += chunk.num_rows
-    count = min(len(order), max(_SAMPLES_PER_RUN, min(4 * partitions, 4096)))
-    return [(label((2 * n + 1) * len(order) // (2 * count)), weight / count) for n in range(count)]
+    size = math.isqrt(_CHUNK_COST * weight // ranges.count) + 1
+    for start, stop in pairwise([0, *cuts, len(order)]):
+        as_guessed = cuts and (stop - start) * ranges.count < 2 * len(order)
+        for chunk in gather.rows(
+            order[start:stop], budget.chunk if as_guessed else min(budget.chunk, size)
+        ):
+            writer.write(chunk, label(start), label(start + chunk.num_rows - 1))
+            start += chunk.num_rows
+    count = min(len(order), max(_SAMPLES_PER_RUN, min(4 * ranges.count, 4096)))
+    # Runs are often alike, and should not all be sampled at the same ranks.
+    places = (np.arange(count) + xxh3_64_intdigest(label(0)) % 97 / 97) * len(order) / count
+    return [(label(int(place)), weight / count) for place in places.tolist()]
 
 
 def thin(samples: list[tuple[bytes, float]], count: int) -> list[tuple[bytes, float]]:
@@ -79,9 +115,14 @@ def thin(samples: list[tuple[bytes, float]], count: int) -> list[tuple[bytes, fl
     return [(code, weight) for code in _quantiles(samples, (np.arange(count) + 0.5) / count)]
 
 
-def choose_spans(samples: list[tuple[bytes, float]], partitions: int) -> list[Span]:
-    """Key ranges of about equal weight."""
-    bounds = _quantiles(samples or [(b"", 1)], np.arange(1, partitions) / partitions)
+def choose_spans(samples: list[tuple[bytes, float]], ranges: Ranges) -> list[Span]:
+    """Key ranges of about equal weight: the guessed ones, if they are."""
+    bounds = ranges.guessed_labels()
+    weights = np.zeros(ranges.count)
+    for code, weight in samples:
+        weights[bisect_right(bounds, code)] += weight
+    if not bounds or weights.max() > _MOST_UNEVEN * weights.mean():
+        bounds = _quantiles(samples or [(b"", 1)], np.arange(1, ranges.count) / ranges.count)
     return [Span(low, high) for low, high in zip([b"", *bounds], [*bounds, None])]
 
 

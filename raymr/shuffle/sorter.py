@@ -69,7 +69,9 @@ class Sorter:
     ) -> None:
         self._ordering, self._budget, self._folder, self._tick = ordering, budget, folder, tick
         self._buffer = Buffer(budget.buffer, combine, self._spill)
-        self._runs: list[Segment] = []
+        self._runs: list[list[Segment]] = []
+        """Each is the spills that follow each other in order, as all those of one hot key do."""
+        self._last = b""
         self.rows = 0
         """How many rows it gives, known once it has given the first."""
         self.spilled = 0
@@ -89,19 +91,23 @@ class Sorter:
         if held is not None:
             self._spill(held)
             del held
-        self.rows = sum(run.rows for run in self._runs)
+        self.rows = sum(spill.rows for run in self._runs for spill in run)
         fan_in, start = self._budget.fan_in, 0
         while (extra := len(self._runs) - fan_in) > 0:
             # Only neighbours merge, to keep input order, and only as many as must.
             start = start if start < len(self._runs) - 1 else 0
             merged = slice(start, start + min(fan_in, extra + 1))
-            self._runs[merged] = [self._write(self._merge(self._runs[merged]))]
+            self._runs[merged] = [[self._write(self._merge(self._runs[merged]))]]
             start += 1
         yield from self._merge(self._runs)
 
     def _spill(self, table: pa.RecordBatch) -> None:
         order = self._ordering.indices(table)
-        self._runs.append(self._write(Gather(table).rows(order, self._budget.chunk)))
+        first, last = (self._ordering.code_at(table, int(order[end])) for end in (0, -1))
+        if not self._runs or first < self._last:
+            self._runs.append([])
+        self._runs[-1].append(self._write(Gather(table).rows(order, self._budget.chunk)))
+        self._last = last
 
     def _write(self, tables: Iterable[pa.RecordBatch]) -> Segment:
         with SegmentWriter(self._folder) as writer:
@@ -114,11 +120,21 @@ class Sorter:
         self.spilled += run.size
         return run
 
-    def _merge(self, runs: list[Segment]) -> Iterator[pa.RecordBatch]:
-        try:
-            for table, order in merge([read_all(run) for run in runs], self._ordering):
-                yield from Gather(table).rows(order, self._budget.batch)
-        finally:
-            for run in runs:
-                with suppress(FileNotFoundError):
-                    os.remove(run.path)
+    def _merge(self, runs: list[list[Segment]]) -> Iterator[pa.RecordBatch]:
+        for table, order in merge(list(map(_consume, runs)), self._ordering):
+            yield from Gather(table).rows(order, self._budget.batch)
+
+
+def _consume(run: list[Segment]) -> Iterator[pa.RecordBatch]:
+    try:
+        while run:
+            yield from read_all(run[0])
+            _remove(run.pop(0))
+    finally:
+        for spill in run:
+            _remove(spill)
+
+
+def _remove(spill: Segment) -> None:
+    with suppress(FileNotFoundError):
+        os.remove(spill.path)

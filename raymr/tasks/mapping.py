@@ -116,18 +116,22 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
     combine = (
         None if job.sort_values else aggregation.combine if aggregation else _combiner(task, layout)
     )
-    partitions = task.stage.partitions
+    partitions, ranges = task.stage.partitions, task.ranges()
     samples: list[tuple[bytes, float]] = []
 
     def write(table: pa.RecordBatch) -> None:
         task.progress.tick()
         if job.sort and partitions > 1:
-            samples.extend(write_run(writer, table, layout.by_key, partitions, budget))
+            samples.extend(write_run(writer, table, ranges, budget))
         else:
             write_partitioned(writer, table, _partitions(task, table.column(KEY)), budget)
 
     with task.segment_writer() as writer:
-        buffer = Buffer(budget.buffer if combine else budget.run(partitions), combine, write)
+        buffer = Buffer(
+            budget.buffer if combine else budget.run(partitions, ranges.guesses is not None),
+            combine,
+            write,
+        )
         for batch in filter(len, batches):
             fields = Fields(job, source, batch, output.columns)
             for table in (

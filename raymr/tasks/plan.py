@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from raymr.errors import UsageError, choices
 from raymr.formats.output import Output
-from raymr.formats.source import LARGEST_SPLIT, TASKS_PER_WORKER, Demand, Source
+from raymr.formats.source import LARGEST_SPLIT, TASKS_PER_WORKER, Demand, Source, Split
 from raymr.job import MOST_PARTITIONS, Job, for_source, names
 from raymr.records.batch import Shape
 from raymr.scheduling.messages import JobSpec, StageSpec
 from raymr.settings import Settings
 from raymr.shuffle.budget import Budget
+from raymr.tasks.guessing import guess_bounds
 from raymr.tasks.layout import Layout, aggregates_of, named_columns, needed_columns
 from raymr.tasks.program import Program, StagePlan
 
@@ -25,8 +26,8 @@ class Outline:
     """How a chain is cut into tasks."""
 
     stages: tuple[StagePlan, ...]
-    splits: tuple[bytes, ...]
-    """The payloads of the first stage."""
+    splits: Sequence[tuple[str | None, Split]]
+    """Those of the first stage, each with the name of its source."""
 
 
 def check(jobs: Sequence[Job], sources: Sources) -> None:
@@ -109,7 +110,7 @@ def outline(jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bo
             StagePlan("align", len(jobs) - 1, min(stages[last].tasks, demand.workers), last)
         )
     stages.append(StagePlan("commit", len(jobs) - 1, 1, last))
-    return Outline(tuple(stages), tuple(map(pickle.dumps, splits)))
+    return Outline(tuple(stages), splits)
 
 
 def program_of(
@@ -131,6 +132,7 @@ def program_of(
         settings.intermediate_format,
         settings.skip_bad_records,
         classes_of(sources),
+        guess_bounds(jobs[0], plan.splits, readers, plan.stages[0].partitions),
     )
 
 
@@ -147,7 +149,7 @@ def spec_of(plan: Outline, settings: Settings) -> JobSpec:
     for index, stage in enumerate(plan.stages):
         final = stage.kind in ("align", "commit")
         name = f"{stage.kind} {stage.link + 1}" if chained and not final else stage.kind
-        payloads = (b"",) * stage.tasks if index else plan.splits
+        payloads = (b"",) * stage.tasks if index else tuple(map(pickle.dumps, plan.splits))
         first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
         stages.append(StageSpec(name, payloads, tuple(range(first, index)), stage.kind == "commit"))
     return JobSpec(

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import pyarrow as pa
+
 from raymr.errors import JobError
 from raymr.formats.output import Output
 from raymr.formats.parts import PartFile
@@ -47,6 +49,8 @@ class Program:
     skip_bad_records: int
     classes: tuple[type, ...]
     """Those of the sources' values, which reach the workers as they are now by being here."""
+    guesses: pa.Array | None
+    """Where the first job's key ranges may start."""
 
     def sources(self, link: int) -> list[str | None]:
         """The names of a job's sources, or [None]."""

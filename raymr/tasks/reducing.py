@@ -36,7 +36,7 @@ def run_ranges(task: Task) -> None:
             samples += zip(*map(to_python, table.columns))
         samples = thin(samples, _MOST_SAMPLES // 2) if len(samples) > _MOST_SAMPLES else samples
         task.progress.tick()
-    task.output.spans = choose_spans(samples, task.stage.partitions)
+    task.output.spans = choose_spans(samples, task.ranges())
 
 
 def run_reduce(task: Task) -> None:

@@ -14,8 +14,10 @@ from raymr.job import Batched, Job
 from raymr.records.batch import Batch
 from raymr.records.tables import slices
 from raymr.scheduling.messages import Assignment
+from raymr.shuffle.partitioning import Ranges
 from raymr.shuffle.segments import SegmentWriter
 from raymr.tasks.blame import Blame
+from raymr.tasks.layout import Layout
 from raymr.tasks.program import Program, StagePlan, TaskOutput, one_shape
 from raymr.tasks.progress import Progress
 from raymr.tasks.steps import Call
@@ -61,6 +63,12 @@ class Task:
                     self.instances[function] = function()
             function = self.instances[function]
         return Call(role, function, self.progress, self.program.budget)
+
+    def ranges(self) -> Ranges:
+        """Of its job's total order."""
+        link = self.stage.link
+        keys = Layout(self.job, self.program.sources(link)).by_key
+        return Ranges(keys, self.stage.partitions, None if link else self.program.guesses)
 
     def segment_writer(self) -> SegmentWriter:
         """A new segment in the job's scratch folder."""

@@ -38,11 +38,11 @@ def replies(monkeypatch):
     script = {}
 
     def run(self, workload, files, output):
-        reply = script[self._engine.name].pop(0)
+        reply = script[self.engine.name].pop(0)
         if isinstance(reply, Exception):
             raise reply
         write_parts(output, reply)
-        return 1.0 if self._engine.name == "raymr" else 3.0
+        return 1.0 if self.engine.name == "raymr" else 3.0
 
     monkeypatch.setattr(process.EngineProcess, "run", run)
     return script

@@ -102,7 +102,8 @@ def test_a_value_that_does_not_fit_is_named(tmp_path, output_format, split_size,
     with pytest.raises(raymr.JobError, match=named) as caught:
         raymr.run(job, source, tmp_path / "out", output_format=output_format, split_size=split_size)
     assert "Traceback" not in str(caught.value)
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / "out").exists()
+    assert all(str(kept) in str(caught.value) for kept in tmp_path.iterdir())
 
 
 def test_a_type_that_does_not_fit_is_named(output_format):

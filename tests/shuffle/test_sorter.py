@@ -44,6 +44,12 @@ def test_more_runs_than_one_merge_reads_take_several_passes(scratch):
     assert sorter.spilled > 3 * sort(keys, 300, budget, scratch)[0].spilled
 
 
+def test_a_hot_key_is_spilled_once(scratch):
+    hot, order, runs = sort([7] * 300, 10, Budget(16), scratch)
+    assert (order, runs) == (list(range(300)), 30)
+    assert hot.spilled == sort([7] * 300, 300, Budget(16), scratch)[0].spilled
+
+
 @pytest.mark.parametrize(
     "kind", [pa.timestamp("s"), pa.decimal128(5, -2), pa.month_day_nano_interval(), pa.struct([])]
 )

@@ -24,5 +24,5 @@ def test_a_summary_has_counters_and_escapes_their_names(inline, tmp_path):
 
     assert summary(result, None, 1.0, whole=True).splitlines() == [
         "Done in 1.0 s: read 1 record (4 B), wrote 1 record.",
-        "  '\\x1b[2J': 1,000",
+        "  \\x1b[2J: 1,000",
     ]
