@@ -9,12 +9,22 @@ from raymr.job import Job, batched
 from raymr.task_context import Context, context
 
 if TYPE_CHECKING:
+    from raymr.broadcasting import Broadcast, broadcast
     from raymr.formats.source import Source
-    from raymr.readers import from_arrow, from_items, read_files, read_parquet, read_text
+    from raymr.readers import (
+        from_arrow,
+        from_items,
+        read_csv,
+        read_files,
+        read_jsonl,
+        read_parquet,
+        read_text,
+    )
     from raymr.result import Result, read_result
     from raymr.running import Handle, run, submit
 
 __all__ = [
+    "Broadcast",
     "Cancelled",
     "Collect",
     "Context",
@@ -34,10 +44,13 @@ __all__ = [
     "Top",
     "UsageError",
     "batched",
+    "broadcast",
     "context",
     "from_arrow",
     "from_items",
+    "read_csv",
     "read_files",
+    "read_jsonl",
     "read_parquet",
     "read_result",
     "read_text",
@@ -50,7 +63,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         # These load Arrow, which the coordinator and `raymr --help` have no use for.
         if name in __all__:
-            for module in ("formats.source", "readers", "result", "running"):
+            for module in ("broadcasting", "formats.source", "readers", "result", "running"):
                 if (found := vars(import_module(f"raymr.{module}")).get(name)) is not None:
                     globals()[name] = found
                     return found

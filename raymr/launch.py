@@ -22,6 +22,7 @@ from raymr.runners.fingerprint import condense, fingerprint
 from raymr.runners.inline import InlineRunner
 from raymr.runners.ray.session import RayRunner
 from raymr.runners.scratch import root_for
+from raymr.runners.threads import ThreadRunner
 from raymr.runners.workspace import Workspace, clear_leftovers, recover
 from raymr.scheduling.status import Status
 from raymr.settings import Settings
@@ -48,7 +49,7 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
             jobs, sources, source, None, Workspace.create(root, None, demand, {}), settings, started
         )
     name, path = _named(output)
-    found = fingerprint(jobs, sources, settings.output_format)
+    found = fingerprint(jobs, sources, plan.form_of(settings))
     earlier = recover(root, name, path, found, settings) if settings.resume else None
     if isinstance(earlier, Manifest):
         clear_leftovers(root, path)
@@ -64,7 +65,7 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
     return Launch(jobs, sources, source, target, workspace, settings, started)
 
 
-def check_output(output: Path | None, source: Input, settings: Settings) -> None:
+def check_output(output: Path | None, source: Any, settings: Settings) -> None:
     """Refuses an output that is in the way, ahead of the job that will write it."""
     if output is not None:
         claim(*_named(output), settings.overwrite or settings.resume, _files_of(_sources(source)))
@@ -89,13 +90,12 @@ class Launch:
         try:
             id = workspace.ticket.job
             demand = replace(workspace.demand, skips=bool(settings.skip_bad_records))
-            outline = plan.outline(jobs, sources, demand, output is not None)
+            outline = plan.outline(
+                jobs, sources, demand, output is not None, settings.runner == "threads"
+            )
             program = plan.program_of(id, jobs, sources, outline, settings, demand, output)
             self.execution = execution = Execution(plan.spec_of(outline, settings), program)
-            inline = settings.runner == "inline"
-            self._runner = (
-                InlineRunner(execution) if inline else RayRunner(execution, settings.address)
-            )
+            self._runner = _runner(execution, settings)
             if output is not None:
                 workspace.open_for(output)
         except BaseException:
@@ -162,6 +162,14 @@ class Launch:
         classes = {*self.execution.program.classes, *classes_named(outcome.classes)}
         source = SegmentSource(outcome.manifest.shape, outcome.segments, tuple(classes))
         return Result(outcome.manifest, source, outcome.skipped, scratch, **ran)
+
+
+def _runner(execution: Execution, settings: Settings) -> InlineRunner | ThreadRunner | RayRunner:
+    if settings.runner == "threads":
+        return ThreadRunner(execution, settings.queue_size)
+    if settings.runner == "inline":
+        return InlineRunner(execution)
+    return RayRunner(execution, settings.address)
 
 
 def _sized(settings: Settings) -> tuple[Settings, Demand]:

@@ -1,18 +1,25 @@
 """The functions that make a Source."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 from pyarrow.fs import FileSystem
 
 from raymr.errors import UsageError, describe
+from raymr.formats.csv.options import Options, column_types
+from raymr.formats.csv.source import CsvSource
+from raymr.formats.encoding import Encoding
+from raymr.formats.filters import expression
+from raymr.formats.jsonl import JsonSource
+from raymr.formats.limit import limited
 from raymr.formats.listing import Listing, Paths
 from raymr.formats.parquet import ParquetSource
 from raymr.formats.source import Source
 from raymr.formats.stored import MemorySource, items_source
-from raymr.formats.text import Encoding, TextSource, WholeFileSource
+from raymr.formats.text import TextSource, WholeFileSource
 from raymr.records.batch import Shape
+from raymr.records.columns import HIDDEN
 from raymr.records.foreign import adopt
 
 
@@ -21,10 +28,11 @@ def read_text(
     *,
     encoding: str = "utf-8",
     errors: str = "strict",
+    limit: int | None = None,
     filesystem: FileSystem | None = None,
 ) -> Source:
     """Each line of some files, without its ending. In a table, a line is the column `text`."""
-    return TextSource(Listing(paths, filesystem), Encoding(encoding, errors))
+    return limited(TextSource(Listing(paths, filesystem), Encoding(encoding, errors)), limit)
 
 
 def read_files(
@@ -33,17 +41,79 @@ def read_files(
     *,
     encoding: str = "utf-8",
     errors: str = "strict",
+    limit: int | None = None,
     filesystem: FileSystem | None = None,
 ) -> Source:
     """A pair `(path, contents)` for each file."""
-    return WholeFileSource(
-        Listing(paths, filesystem), None if binary else Encoding(encoding, errors)
+    decoding = None if binary else Encoding(encoding, errors)
+    return limited(WholeFileSource(Listing(paths, filesystem), decoding), limit)
+
+
+def read_csv(
+    paths: Paths,
+    *,
+    types: Mapping[str, Any] | type[str] | None = None,
+    columns: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    quote: str | None = '"',
+    decimal: str = ".",
+    skip_rows: int | None = None,
+    names: Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    limit: int | None = None,
+    filesystem: FileSystem | None = None,
+) -> Source:
+    """Each row of some CSV files. A cell is text unless `types` names its column."""
+    options = Options(
+        Encoding(encoding, errors),
+        delimiter,
+        quote or None,
+        decimal,
+        skip_rows,
+        _names("names", names),
+        _names("columns", columns),
+        column_types(types),
+        types is str,
     )
+    return limited(CsvSource(Listing(paths, filesystem), options), limit)
 
 
-def read_parquet(paths: Paths, *, filesystem: FileSystem | None = None) -> Source:
-    """Each row of some Parquet files."""
-    return ParquetSource(Listing(paths, filesystem))
+def read_jsonl(
+    paths: Paths,
+    *,
+    encoding: str = "utf-8",
+    errors: str = "strict",
+    limit: int | None = None,
+    filesystem: FileSystem | None = None,
+) -> Source:
+    """A row for each line of some JSON Lines files."""
+    return limited(JsonSource(Listing(paths, filesystem), Encoding(encoding, errors)), limit)
+
+
+def read_parquet(
+    paths: Paths,
+    *,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+    limit: int | None = None,
+    filesystem: FileSystem | None = None,
+) -> Source:
+    """Each row of some Parquet files, or each that passes an Arrow `filter`."""
+    listing = Listing(paths, filesystem)
+    return limited(ParquetSource(listing, _names("columns", columns), expression(filter)), limit)
+
+
+def _names(option: str, given: Sequence[str] | None) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
+    plain = all(isinstance(name, str) and not name.startswith(HIDDEN) for name in names)
+    if not (names and plain and len(set(names)) == len(names)):
+        raise UsageError(
+            f"{option}= takes a list of different column names, not {describe(given)}."
+        )
+    return names
 
 
 def from_items(items: Iterable[Any]) -> Source:
@@ -60,7 +130,10 @@ def from_items(items: Iterable[Any]) -> Source:
 
 
 def from_arrow(table: Any) -> Source:
-    """Each row of an Arrow table or stream, such as a pandas, Polars or DuckDB one."""
+    """Each row of an Arrow table or stream, such as pandas, Polars, DuckDB or Ray Data has."""
+    if type(table).__module__.startswith("ray.data."):
+        blocks = table.iter_batches(batch_size=None, batch_format="pyarrow")
+        return MemorySource(Shape.ROW, [rows for block in blocks for rows in adopt(block)])
     if not hasattr(table, "__arrow_c_stream__"):
         raise UsageError(f"from_arrow takes an Arrow table or stream, not {describe(table)}.")
     try:

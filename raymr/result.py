@@ -13,14 +13,16 @@ from raymr.errors import InputError, UsageError, describe, show
 from raymr.formats.listing import Path
 from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.output import locate
+from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Source
 from raymr.formats.stored import OutputSource, SegmentSource
-from raymr.records.batch import Batch, Shape
+from raymr.records.batch import COLUMNS, Batch, Shape
 from raymr.records.plain import common_schema, conform, plain
 from raymr.records.tables import visible
 from raymr.runners.scratch import Scratch
 from raymr.scheduling.status import StageStatus
 from raymr.shuffle.budget import Budget
+from raymr.status import notebook
 
 _READING = Budget(256 << 20)
 
@@ -36,6 +38,7 @@ class Stats:
     spilled_bytes: int = 0
     output_records: int = 0
     skipped_records: int = 0
+    guarded_cells: int = 0
     # An output does not store the rest, so they are zero or empty after `read_result`.
     seconds: float = 0.0
     retries: int = 0
@@ -76,6 +79,16 @@ class Result:
     def __repr__(self) -> str:
         where = f" in {os.path.dirname(self.files[0])}" if self.files else ""
         return f"<Result: {self.stats.output_records:,} {self._manifest.shape}s{where}>"
+
+    def _repr_html_(self) -> str:
+        if self._source is None:
+            return notebook.table("This Result is closed.", [], [])
+        records, shape = self.head(), self._manifest.shape
+        names = COLUMNS[shape] or list(dict.fromkeys(name for row in records for name in row))
+        if shape is Shape.ROW:
+            records = [[row.get(name) for name in names] for row in records]
+        rows = records if shape in (Shape.ROW, Shape.PAIR) else [[record] for record in records]
+        return notebook.table(repr(self)[1:-1], names, rows)
 
     def head(self, n: int = 10) -> list[Any]:
         """The first records."""
@@ -119,8 +132,14 @@ class Result:
         except ImportError:
             raise UsageError("to_pandas needs pandas: pip install pandas.") from None
 
+    def to_ray_data(self) -> Any:
+        """The records as a Ray Dataset."""
+        from raymr.runners.ray.datasets import to_dataset
+
+        return to_dataset(pa.RecordBatchReader.from_stream(self))
+
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        if not self.files:
+        if not self.files or not FORMATS[self._manifest.format].uniform:
             return self.to_arrow().__arrow_c_stream__(requested_schema)
         schema = self._manifest.schema
         tables = (conform(batch.table(), schema) for batch in self.batches())

@@ -60,6 +60,16 @@ def _switch(given: Any) -> bool:
     return ("0", "1", "false", "true", "no", "yes", "off", "on").index(str(given).lower()) % 2 == 1
 
 
+def _names(given: Any) -> tuple[str, ...]:
+    names = tuple(given.split(",") if isinstance(given, str) else given)
+    if len(set(names)) < len(names) or not all(
+        type(n) is str and n.isprintable() and n for n in names
+    ):
+        raise ValueError
+    return names
+
+
+NAMES = Kind("column names, such as year,month", _names)
 SIZE = Kind("a size such as 256MB", _size)
 SECONDS = Kind("seconds above 0, or none", _seconds)
 SWITCH = Kind("true or false", _switch)
@@ -74,13 +84,21 @@ def _setting(default: Any, kind: Kind, meaning: str) -> Any:
 class Settings:
     """How a job runs. None stands for a value that raymr chooses."""
 
-    runner: str = _setting("ray", _one_of("ray", "inline"), "what runs the tasks")
+    runner: str = _setting("ray", _one_of("ray", "threads", "inline"), "what runs the tasks")
     address: str | None = _setting(None, TEXT, "the Ray to join; local starts a new one")
     workers: int | None = _setting(None, _whole(1, 10_000), "how many tasks run at once")
     memory: int | None = _setting(None, SIZE, "the memory budget of each worker")
     split_size: int | None = _setting(None, SIZE, "bytes of input for each map task")
     scratch: str | None = _setting(None, TEXT, "the folder for intermediate files")
-    output_format: str = _setting("parquet", _one_of("parquet", "text"), "the format of the output")
+    output_format: str = _setting(
+        "parquet", _one_of("parquet", "text", "jsonl", "csv"), "the format of the output"
+    )
+    compression: str | None = _setting(
+        None, _one_of("none", "gzip", "bzip2", "zstd", "snappy", "lz4", "brotli"), "of the output"
+    )
+    partition_by: tuple[str, ...] | None = _setting(
+        None, NAMES, "columns that name the output's folders"
+    )
     intermediate_format: str = _setting(
         "arrow", _one_of("arrow", "parquet"), "the format of intermediate files"
     )
@@ -93,10 +111,18 @@ class Settings:
     skip_bad_records: int = _setting(
         0, _whole(0, 10**12), "how many failing records may be set aside"
     )
+    queue_size: int = _setting(4, _whole(1, 1024), "batches that wait for each reducer thread")
     progress: bool | None = _setting(None, SWITCH, "show live progress on stderr")
 
 
 DECLARED = {declared.name: declared for declared in fields(Settings)}
+_WITH_THREADS = {
+    "address": (None, "uses no Ray"),
+    "resume": (False, "keeps no journal"),
+    "backup_after": (None, "runs each task once"),
+    "attempts": (1, "runs each task once"),
+    "intermediate_format": ("arrow", "shuffles through queues"),
+}
 _ambient: ContextVar[Mapping[str, Any]] = ContextVar("raymr.settings")
 
 
@@ -107,6 +133,12 @@ def resolve(keywords: Mapping[str, Any]) -> Settings:
     values = _from_file(config) if config else {}
     values.update(_from_environment())
     values.update({name: _parse(name, value, name) for name, value in given.items()})
+    if values.get("runner") == "threads":
+        for name, (only, reason) in _WITH_THREADS.items():
+            if values.setdefault(name, only) != only:
+                raise UsageError(
+                    f"The thread runner {reason}, so it cannot honour {name}. Drop one."
+                )
     return Settings(**values)
 
 

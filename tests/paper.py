@@ -30,7 +30,7 @@ class Datacentre(Cluster):
             StageSpec("commit", [b""], (0, 1), exclusive=True),
         )
         super().__init__(
-            JobSpec("job", stages, workers, backup_after=10 if backups else None), seed
+            JobSpec("job", stages, {"": workers}, backup_after=10 if backups else None), seed
         )
         chance, self.usual = random.Random(seed), (*seconds, 1)
         slow = chance.sample(range(workers), round(SLOW_SHARE * workers))

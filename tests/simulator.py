@@ -111,7 +111,7 @@ class Cluster:
     def run(self, deadline):
         """Returns the job's last status."""
         self.start_coordinator()
-        for machine in range(self.spec.workers):
+        for machine in range(self.spec.crews[""]):
             self.hire(machine)
         self.tick()
         while self.status is None:
@@ -183,7 +183,7 @@ class Cluster:
         if self.scheduler.has_ended(self.spec.id):
             self.status = self.scheduler.status(self.spec.id, self.now)
         for _ in range(self.scheduler.spares_wanted() - self.spares):
-            self.hire(self.chance.randrange(self.spec.workers), spare=True)
+            self.hire(self.chance.randrange(self.spec.crews[""]), spare=True)
 
     def hire(self, machine, spare=False):
         worker = Worker(f"w{next(self.order)}", machine, spare)

@@ -45,7 +45,7 @@ def test_keywords_win_over_flags_over_variables_over_the_file(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("runner", "threads"),
+        ("runner", "spark"),
         ("workers", 0),
         ("workers", True),
         ("workers", 1.5),

@@ -20,6 +20,8 @@ from raymr.settings import flag_of
 
 SOURCE = "source"
 """A function with this parameter gets the input, and may run jobs on it itself."""
+SOURCES = "sources"
+"""One with this gets a dict of named sources, one for each INPUT, and its job runs on that."""
 _FILE_MODULE = "__raymr_app__"
 
 
@@ -72,7 +74,7 @@ def add_flags(parser: argparse.ArgumentParser, function: Callable[..., Any]) -> 
     named = [
         p
         for p in parameters
-        if p.name != SOURCE and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        if p.name not in (SOURCE, SOURCES) and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
     ]
     for parameter in named:
         required = parameter.default is parameter.empty

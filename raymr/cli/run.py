@@ -13,15 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import raymr
 from raymr import settings
-from raymr.cli import apps
+from raymr.cli import apps, inputs
 from raymr.cli.parser import Parser
 from raymr.errors import Error, JobError, UsageError, choices, describe
 from raymr.status.wording import summary
 
 if TYPE_CHECKING:
-    from raymr import Result, Source
-
-_FORMATS = ("text", "files", "parquet")
+    from raymr import Result
 
 
 def main(argv: Sequence[str]) -> int:
@@ -37,7 +35,7 @@ def main(argv: Sequence[str]) -> int:
     flags = {n: vars(arguments)[f"app:{n}"] for n in parameters if f"app:{n}" in arguments}
     with settings.defaults(given), _stdout_to_stderr(for_good=True) as stdout:
         raymr.Job(partitions=arguments.partitions)  # Refuses a bad count before any job runs.
-        made = _call(app, flags, source := _source(arguments), arguments.output)
+        made = _call(app, flags, source := _source(app, arguments), arguments.output)
         with _run(made, source, arguments) as result:
             if arguments.output is None:
                 from raymr.cli.cat import print_records
@@ -104,13 +102,7 @@ def _parser() -> Parser:
 def _add_options(parser: Parser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="OUT", help="the folder to write")
-    add("--input-format", choices=_FORMATS, help="default: by the extension, else text")
-    add("--encoding", default="utf-8", help="of text input (default: utf-8)")
-    add(
-        "--errors",
-        default="strict",
-        help="what to do with bytes that do not decode, such as replace",
-    )
+    inputs.add_flags(parser)
     add("--partitions", type=int, metavar="N", help="the exact number of part files")
     group = parser.add_argument_group("settings", argument_default=argparse.SUPPRESS)
     group.add_argument("--config", metavar="FILE", help="a TOML file of settings")
@@ -125,32 +117,15 @@ def _add_options(parser: Parser) -> None:
             group.add_argument(flag, metavar="VALUE", help=meaning + detail)
 
 
-def _source(arguments: argparse.Namespace) -> "Source | Result":
-    from raymr.formats.listing import Listing
-    from raymr.formats.manifest import is_output
-
-    inputs, chosen = arguments.inputs, arguments.input_format
-    if "-" in inputs:
-        raise UsageError("A task may run twice, so it cannot read stdin. Save it to a file first.")
-    if chosen is None and len(inputs) == 1 and is_output(inputs[0]):
-        return raymr.read_result(inputs[0])
-    if chosen is None:
-        files = Listing(inputs).files()
-        kinds = {
-            "parquet" if f.name.lower().endswith((".parquet", ".pq")) else "text" for f in files
-        }
-        if len(kinds) > 1:
-            raise UsageError(
-                "Some inputs are Parquet and some are not. Name one with --input-format."
-            )
-        chosen = kinds.pop() if kinds else "text"
-    if chosen == "parquet":
-        return raymr.read_parquet(inputs)
-    read = raymr.read_text if chosen == "text" else raymr.read_files
-    return read(inputs, encoding=arguments.encoding, errors=arguments.errors)
+def _source(app: Any, arguments: argparse.Namespace) -> Any:
+    if inspect.isfunction(app) and apps.SOURCES in inspect.signature(app).parameters:
+        if len(set(arguments.inputs)) < len(arguments.inputs):
+            raise UsageError("Each input is a source of its own here, so none can be named twice.")
+        return {given: inputs.source([given], arguments, alone=False) for given in arguments.inputs}
+    return inputs.source(arguments.inputs, arguments)
 
 
-def _call(app: Any, flags: dict[str, Any], source: "Source | Result", output: str | None) -> Any:
+def _call(app: Any, flags: dict[str, Any], source: Any, output: str | None) -> Any:
     """The app's jobs or, if it ran them itself, their Result."""
     from raymr.launch import check_output
     from raymr.tasks.blame import trace
@@ -158,8 +133,8 @@ def _call(app: Any, flags: dict[str, Any], source: "Source | Result", output: st
     if not inspect.isfunction(app):
         return app
     check_output(output, source, settings.resolve({}))
-    if apps.SOURCE in inspect.signature(app).parameters:
-        flags = {**flags, apps.SOURCE: source}
+    for name in inspect.signature(app).parameters.keys() & {apps.SOURCE, apps.SOURCES}:
+        flags = {**flags, name: source}
     try:
         made = app(**flags)
     except Error:
@@ -173,7 +148,7 @@ def _call(app: Any, flags: dict[str, Any], source: "Source | Result", output: st
     return made
 
 
-def _run(made: Any, source: "Source | Result", arguments: argparse.Namespace) -> "Result":
+def _run(made: Any, source: Any, arguments: argparse.Namespace) -> "Result":
     if isinstance(made, raymr.Result):
         if arguments.output is None:
             return made

@@ -97,17 +97,16 @@ class Listing:
 class FileSource(Source):
     """A source that reads files."""
 
-    _encoding: object = None
-
-    def __init__(self, listing: Listing) -> None:
-        self._listing = listing
+    def __init__(self, listing: Listing, options: object) -> None:
+        """The repr of `options` stands for all that decides how the files are read."""
+        self._listing, self._options = listing, options
 
     def files(self) -> list[str]:
         return self._listing.local_paths()
 
     def identity(self) -> dict[str, str]:
         files = {f"the file {file.name}": repr(file) for file in self._listing.files()}
-        return files | {"how it is read": repr((self.shape, self._encoding))}
+        return files | {"how it is read": repr((type(self).__name__, self._options))}
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,11 +13,12 @@ import pyarrow as pa
 from raymr.errors import InputError
 from raymr.formats.parts import FORMATS
 from raymr.records.batch import Shape
+from raymr.records.columns import HIDDEN
 
 NAME = "_SUCCESS"
 SKIPPED = "_SKIPPED.jsonl"
 VERSION = 1
-_PART_NAME = re.compile(r"part-\d{5,}(\.\w+)*")
+_PART_NAME = re.compile(r"([\w%.~-]+=[\w%.~-]*/)*part-\d{5,}(\.\w+)*")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Manifest:
     stats: dict[str, Any]
     fingerprint: Mapping[str, str]
     """Digests of the code and the input, by which a resume knows a finished job."""
+    partition_by: tuple[str, ...]
+    """The columns that are in the folders' names, and not in the parts."""
 
     def names(self) -> set[str]:
         """The names of all the output's files."""
@@ -57,12 +60,19 @@ class Manifest:
             "record": self.shape.value,
             "columns": {field.name: str(field.type) for field in self.schema},
             "arrow_schema": base64.b64encode(self.schema.serialize()).decode(),
+            "partition_by": self.partition_by,
             "files": [asdict(part) for part in self.files],
             "counters": self.counters,
             "stats": self.stats,
             "fingerprint": self.fingerprint,
         }
         return json.dumps(fields, indent=1) + "\n"
+
+
+def _field_names(fields: Iterable[pa.Field]) -> Iterator[str]:
+    for field in fields:
+        yield field.name
+        yield from _field_names(field.type.field(n) for n in range(field.type.num_fields))
 
 
 def is_output(folder: str) -> bool:
@@ -91,9 +101,12 @@ def read_manifest(folder: str) -> Manifest | None:
             fields["counters"],
             dict(fields["stats"]),
             dict(fields["fingerprint"]),
+            tuple(fields["partition_by"]),
         )
         named_well = all(_PART_NAME.fullmatch(part.name) for part in manifest.files)
-        if manifest.format not in FORMATS or not named_well:
+        # Only a pickled column has a hidden name, and reading an output must run no code.
+        hidden = any(name.startswith(HIDDEN) for name in _field_names(manifest.schema))
+        if manifest.format not in FORMATS or not named_well or hidden:
             raise ValueError
     except (FileNotFoundError, NotADirectoryError):
         return None

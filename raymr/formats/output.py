@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 
 from raymr.errors import InputError, JobError, UsageError
 from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
@@ -64,6 +65,7 @@ class Output:
             for file, target in zip(files, targets):
                 tick()
                 if not file.is_at(target):
+                    os.makedirs(os.path.dirname(target), exist_ok=True)
                     os.replace(file.path, target)
             with suppress(FileNotFoundError):
                 os.remove(os.path.join(staging, SKIPPED))
@@ -73,7 +75,8 @@ class Output:
                 success.write(manifest.to_json())
                 success.flush()
                 os.fsync(success.fileno())
-            _sync(staging)
+            for folder, _, _ in os.walk(staging):
+                _sync(folder)
             with _locked(os.path.dirname(self.path)):
                 self._swap(staging)
 
@@ -117,7 +120,7 @@ def claim(name: str, path: str, overwrite: bool, inputs: Callable[[], Iterable[s
             f"The output {name} cannot be replaced whole. Name a new folder inside it."
         )
     for file in inputs() if earlier is not None else ():
-        if os.path.dirname(os.path.realpath(file)) == path:
+        if os.path.realpath(file).startswith(os.path.join(path, "")):
             raise UsageError(f"The output {name} holds the input {file}. Choose another output.")
     return None if earlier is None else earlier.job
 
@@ -136,7 +139,8 @@ def _earlier(name: str, path: str, overwrite: bool) -> Manifest | None:
     with suppress(InputError):
         manifest = read_manifest(path)
     listed = set() if manifest is None else manifest.names()
-    if others := sorted(entries - listed):
+    listed |= {name[: n + 1] for name in listed for n, sign in enumerate(name) if sign == "/"}
+    if others := list(islice(_unlisted(path, "", listed), 1)):
         raise UsageError(
             f"The output {name} holds {others[0]}, which raymr did not write and will not "
             "overwrite. Move it, or choose another output."
@@ -147,6 +151,15 @@ def _earlier(name: str, path: str, overwrite: bool) -> Manifest | None:
             "(--overwrite)."
         )
     return manifest
+
+
+def _unlisted(path: str, folder: str, listed: set[str]) -> Iterator[str]:
+    for entry in sorted(os.scandir(os.path.join(path, folder)), key=lambda entry: entry.name):
+        name = folder + entry.name
+        if entry.is_dir(follow_symlinks=False) and f"{name}/" in listed:
+            yield from _unlisted(path, f"{name}/", listed)
+        elif name not in listed:
+            yield name
 
 
 def _settle(path: str) -> None:

@@ -1,50 +1,52 @@
-"""Reads and writes Parquet."""
+"""Reads Parquet."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from raymr.errors import InputError, JobError
+from raymr.errors import InputError, UsageError, choices
+from raymr.formats import hive
+from raymr.formats.filters import RowFilter
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, numbered, pack
 from raymr.records.batch import Batch, Shape
-from raymr.records.columns import string_parts
 from raymr.records.foreign import adopt
-from raymr.records.tables import slices
+from raymr.records.tables import slices, table_of, visible
 from raymr.shuffle.budget import Budget
-from raymr.shuffle.segments import parquet_holds
 
 _FIRST_BATCH_ROWS = 64
-_LARGEST_ROW_GROUP = 8 << 20
-_SAMPLE_ROWS = 4096
-_SAMPLE_BYTES = 64 << 10
-_PAGE_BYTES = 1 << 20
-_PAYLOAD_BYTES = 64
-"""Values longer than this are not what readers filter by, so they get no statistics."""
 
 
 class ParquetSource(FileSource):
     """The rows of Parquet files. A piece is a range of rows."""
 
-    def __init__(self, listing: Listing, shape: Shape = Shape.ROW) -> None:
-        super().__init__(listing)
-        self.shape = shape
-        self._footers: dict[InputFile, Any] = {}
+    shape = Shape.ROW
 
-    def column_names(self) -> list[str] | None:
-        schemas = [footer.schema.to_arrow_schema() for footer in self._read_footers().values()]
-        return list(dict.fromkeys(name for schema in schemas for name in schema.names)) or None
+    def __init__(self, listing: Listing, columns: tuple[str, ...] | None, where: Any) -> None:
+        super().__init__(
+            listing, (columns, None if where is None else where.__reduce__()[1][0].hex())
+        )
+        self._columns, self._where = columns, where
+        self._footers: dict[InputFile, tuple[Any, pa.Schema]] = {}
+
+    def column_names(self, named: tuple[str, ...]) -> list[str] | None:
+        names = self._reading(None).schema.names
+        return list(self._columns or names) if names else None
 
     def splits(self, demand: Demand) -> list[Split]:
-        footers = self._read_footers()
-        groups = [
-            g for f, footer in footers.items() for g in _row_groups(f, footer, demand.columns)
-        ]
+        reading, groups = self._reading(demand.columns), []
+        for file, (footer, _) in self._footers.items():
+            own = list(_row_groups(file, footer, reading.columns_to_read))
+            if reading.filter is not None and footer.num_row_groups:
+                store = self._listing.stores[file.store]
+                own = [own[n] for n in reading.filter.row_groups(store, file.path, reading.labels)]
+            groups += own
+        if not groups and self._footers:
+            groups = [Piece(next(iter(self._footers)), 0, 0, FILE_OVERHEAD)]
         size = demand.size_for(sum(group.weight for group in groups))
         # To start inside a row group is to decode the rows before, which only a mapper repays.
         if demand.has_mapper or demand.split_size is not None:
@@ -52,17 +54,70 @@ class ParquetSource(FileSource):
         return pack(groups, demand)
 
     def reader(self, demand: Demand) -> Reader:
-        return partial(_read, self._listing.stores, self.shape, demand.columns)
+        return self._reading(demand.columns).read
 
-    def _read_footers(self) -> dict[InputFile, Any]:
+    def _reading(self, needed: tuple[str, ...] | None) -> "_Reading":
+        footers = self._read_footers()
+        labels = hive.likely_schema([file.path for file in footers])
+        kinds: dict[str, pa.DataType] = {}
+        for schema in [*dict.fromkeys(schema for _, schema in footers.values()), labels]:
+            kinds |= {f.name: f.type for f in schema if kinds.get(f.name, pa.null()) == pa.null()}
+        for name in self._columns or () if kinds else ():
+            if name not in kinds:
+                raise UsageError(f"The input has no column {name!r}. {choices(name, kinds)}")
+        schema = pa.schema(kinds)
+        where = RowFilter.on(self._where, schema) if self._where is not None and kinds else None
+        columns = self._columns if needed is None else needed
+        return _Reading(self._listing.stores, schema, labels, columns, where)
+
+    def _read_footers(self) -> dict[InputFile, tuple[Any, pa.Schema]]:
         known, self._footers = self._footers, {}
         for file in self._listing.files():
             if file in known:
                 self._footers[file] = known[file]
             elif file.size:
                 with opened(self._listing.stores, file) as stream:
-                    self._footers[file] = pq.read_metadata(stream)
+                    footer = pq.read_metadata(stream)
+                    self._footers[file] = footer, footer.schema.to_arrow_schema().remove_metadata()
         return self._footers
+
+
+@dataclass(frozen=True)
+class _Reading:
+    stores: list[Any]
+    schema: pa.Schema
+    labels: pa.Schema
+    columns: tuple[str, ...] | None
+    filter: RowFilter | None
+
+    @property
+    def columns_to_read(self) -> tuple[str, ...] | None:
+        tested = () if self.filter is None else self.filter.schema.names
+        return None if self.columns is None else (*self.columns, *tested)
+
+    def read(self, split: Split, budget: Budget) -> Iterator[Batch]:
+        for piece in split:
+            file = piece.file
+            with opened(self.stores, file) as stream:
+                try:
+                    tables = read_rows(
+                        stream, budget, self.columns_to_read, piece.start, piece.stop
+                    )
+                    labelled = (hive.with_labels(t, file.path, self.labels) for t in tables)
+                    for batch in numbered(labelled, Shape.ROW, file.name, piece):
+                        yield self._chosen(
+                            batch if self.filter is None else self.filter.apply(batch)
+                        )
+                except InputError as error:
+                    raise InputError(f"{file.name}: {error}") from None
+
+    def _chosen(self, batch: Batch) -> Batch:
+        if self.columns is None:
+            return batch
+        own = visible(batch.table())
+        return replace(
+            batch, data=table_of({n: own[n] for n in self.columns if n in own}, len(batch))
+        )
 
 
 def _row_groups(file: InputFile, footer: Any, columns: tuple[str, ...] | None) -> Iterator[Piece]:
@@ -81,21 +136,8 @@ def _row_groups(file: InputFile, footer: Any, columns: tuple[str, ...] | None) -
         yield Piece(file, 0, 0, FILE_OVERHEAD)
 
 
-def _read(
-    stores: list[Any], shape: Shape, columns: tuple[str, ...] | None, split: Split, budget: Budget
-) -> Iterator[Batch]:
-    for piece in split:
-        name = piece.file.name
-        with opened(stores, piece.file) as stream:
-            try:
-                tables = _read_rows(stream, budget, columns, piece.start, piece.stop)
-                yield from numbered(tables, shape, name, piece)
-            except InputError as error:
-                raise InputError(f"{name}: {error}") from None
-
-
-def _read_rows(
-    source: Any, budget: Budget, columns: tuple[str, ...] | None, start: int, stop: int
+def read_rows(
+    source: Any, budget: Budget, columns: Sequence[str] | None, start: int, stop: int
 ) -> Iterator[pa.RecordBatch]:
     """A range of a file's rows, in tables of bounded size. No rows give one empty table."""
     file = pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 16)
@@ -122,82 +164,3 @@ def _read_rows(
             yield from slices(adopted, 2 * budget.batch)
         if row >= stop:
             return
-
-
-class ParquetFormat:
-    """Parquet as an output."""
-
-    suffix = ".parquet"
-
-    def write(
-        self, file: BinaryIO, shape: Shape, schema: pa.Schema, tables: Iterator[Any], budget: Budget
-    ) -> None:
-        """Writes tables of one schema as one file."""
-        _check_types(schema)
-        writer = None
-        try:
-            for group in _row_group_tables(
-                tables, schema, min(budget.buffer // 4, _LARGEST_ROW_GROUP)
-            ):
-                if writer is None:
-                    writer = pq.ParquetWriter(file, schema, **_options(group))
-                writer.write_table(group)
-        finally:
-            if writer is not None:
-                writer.close()
-
-    def read(
-        self, path: str, shape: Shape, schema: pa.Schema, budget: Budget, start: int, stop: int
-    ) -> Iterator[Any]:
-        """A range of the rows of a file that `write` made."""
-        for table in _read_rows(path, budget, None, start, stop):
-            same = table.schema.types == schema.types
-            yield table if same else table.cast(schema)  # Parquet has no seconds, for one.
-
-
-def _check_types(schema: pa.Schema) -> None:
-    if not parquet_holds(schema):
-        field = next(field for field in schema if not parquet_holds(pa.schema([field])))
-        raise JobError(
-            f"Parquet cannot hold the column {field.name!r}, of {field.type}. Convert it."
-        )
-
-
-def _row_group_tables(tables: Iterator[Any], schema: pa.Schema, size: int) -> Iterator[pa.Table]:
-    held, weight, any_given = [], 0, False
-    for table in tables:
-        held.append(table)
-        weight += table.nbytes + table.num_rows
-        if weight >= size:
-            yield pa.Table.from_batches(held, schema)
-            held, weight, any_given = [], 0, True
-    if held or not any_given:
-        yield pa.Table.from_batches(held, schema)
-
-
-def _options(table: pa.Table) -> dict[str, Any]:
-    """Spends no time on a column where a sample shows that nothing would come of it."""
-    if any(pa.types.is_nested(kind) for kind in table.schema.types):
-        return {}
-    columns = dict(zip(table.column_names, table.slice(0, _SAMPLE_ROWS).columns))
-    return {
-        "use_dictionary": [name for name, column in columns.items() if _repeats(column)],
-        "compression": {n: "none" if _is_noise(c) else "snappy" for n, c in columns.items()},
-        "write_statistics": [n for n, c in columns.items() if c.nbytes <= _PAYLOAD_BYTES * len(c)],
-        "write_batch_size": max(1, min(_PAGE_BYTES * len(table) // max(table.nbytes, 1), 1 << 14)),
-    }
-
-
-def _is_noise(column: pa.ChunkedArray) -> bool:
-    """Whether it is text or bytes that do not compress, such as hashes or compressed files."""
-    if column.type not in (pa.string(), pa.binary()) or not len(column):
-        return False
-    data = string_parts(column.chunk(0))[1][:_SAMPLE_BYTES]
-    return bool(data.size >= _SAMPLE_ROWS and pa.compress(data, "snappy").size > 0.95 * data.size)
-
-
-def _repeats(column: pa.ChunkedArray) -> bool:
-    try:
-        return 2 * len(pc.unique(column)) < len(column)
-    except pa.ArrowNotImplementedError:
-        return True

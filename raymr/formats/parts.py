@@ -3,16 +3,20 @@
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from raymr.errors import JobError
-from raymr.formats.parquet import ParquetFormat
+from raymr.errors import JobError, UsageError
+from raymr.formats.compression import unpacking
+from raymr.formats.csv.output import CsvFormat
+from raymr.formats.format import Format, Sheet
+from raymr.formats.jsonl_output import JsonFormat
+from raymr.formats.parquet_output import ParquetFormat
 from raymr.formats.tsv import TextFormat
 from raymr.records.batch import Shape
 from raymr.records.plain import common_schema, conform, plain
@@ -22,28 +26,31 @@ from raymr.shuffle.segments import Damaged, writing
 _WRITEBACK_BYTES = 4 << 20
 
 
-class Format(Protocol):
-    """An output format."""
-
-    suffix: str
-
-    def write(
-        self,
-        file: BinaryIO,
-        shape: Shape,
-        schema: pa.Schema,
-        tables: Iterator[pa.RecordBatch],
-        budget: Budget,
-    ) -> None:
-        """Writes tables of one schema as one file."""
-
-    def read(
-        self, path: str, shape: Shape, schema: pa.Schema, budget: Budget, start: int, stop: int
-    ) -> Iterator[pa.RecordBatch]:
-        """A range of the rows of a file that `write` made."""
+FORMATS: dict[str, Format] = {
+    "parquet": ParquetFormat(),
+    "text": TextFormat(),
+    "jsonl": JsonFormat(),
+    "csv": CsvFormat(),
+}
 
 
-FORMATS: dict[str, Format] = {"parquet": ParquetFormat(), "text": TextFormat()}
+@dataclass(frozen=True)
+class Form:
+    """How an output is written."""
+
+    format: str
+    compression: str | None
+    partition_by: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.compression not in (None, *(known := FORMATS[self.format].compressions)):
+            raise UsageError(
+                f"{self.format} takes the compression {', '.join(known)}, not {self.compression}."
+            )
+
+    def name_of(self, file: "PartFile", number: int) -> str:
+        """A part's path within the output."""
+        return f"{file.folder}part-{number:05}{FORMATS[self.format].suffix(self.compression)}"
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,11 @@ class PartFile:
     rows: int
     size: int
     modified: int
+    guarded_cells: int
+    folder: str = ""
+    """The Hive-style folders that it goes in."""
+    labels: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    """The columns that those hold."""
 
     def is_at(self, path: str) -> bool:
         """Whether this very file, whole, is at a path."""
@@ -69,23 +81,29 @@ class PartFile:
 class PartWriter:
     """Writes parts in one format into one folder."""
 
-    format: Format
+    form: Form
     folder: str
     budget: Budget
 
+    @property
+    def format(self) -> Format:
+        """The format of the parts."""
+        return FORMATS[self.form.format]
+
     def write(self, shape: Shape, tables: Iterable[pa.RecordBatch]) -> list[PartFile]:
         """Writes one part: as one file, or as several if the schema has to widen on the way."""
-        files = []
+        files, schema = [], pa.schema([])
+        if not self.format.uniform:
+            return [self._write_file(shape, schema, iter(tables))]
         stream = map(plain, tables)
         ahead = [table] if (table := next(stream, None)) is not None else []
-        schema = pa.schema([])
         while ahead:
             schema = common_schema([schema, ahead[0].schema])
             files.append(self._write_file(shape, schema, _while_fitting(ahead, stream, schema)))
         return files
 
     def rewrite(
-        self, shape: Shape, files: Iterable[PartFile], schema: pa.Schema, tick: Callable[[], None]
+        self, shape: Shape, files: Sequence[PartFile], schema: pa.Schema, tick: Callable[[], None]
     ) -> PartFile:
         """Writes the files of one part again, as one file with the output's schema."""
 
@@ -93,32 +111,35 @@ class PartWriter:
             for file in (file for file in files if file.rows):
                 if not file.is_at(file.path):
                     raise Damaged(file.path)
-                for table in self.format.read(
-                    file.path, shape, file.schema, self.budget, 0, file.rows
-                ):
-                    tick()
-                    yield conform(table, schema)
+                with pa.OSFile(file.path) as raw:
+                    stream = unpacking(raw, self.format.suffix(self.form.compression))
+                    sheet = Sheet(shape, file.schema, self.budget)
+                    for table in self.format.read(stream, sheet, 0, file.rows):
+                        tick()
+                        yield conform(table, schema)
 
-        return self._write_file(shape, schema, tables())
+        whole = self._write_file(shape, schema, tables())
+        return replace(whole, folder=files[0].folder, labels=files[0].labels) if files else whole
 
     def _write_file(
         self, shape: Shape, schema: pa.Schema, tables: Iterator[pa.RecordBatch]
     ) -> PartFile:
         path = os.path.join(self.folder, f"{uuid.uuid4().hex}.part")
         rows = started = 0
+        sheet = Sheet(shape, schema, self.budget, self.form.compression)
 
         def counted() -> Iterator[pa.RecordBatch]:
             nonlocal rows, started
             for table in tables:
                 rows += table.num_rows
-                if rows and not schema.names:
+                if rows and self.format.uniform and not schema.names:
                     raise JobError("An output cannot hold rows that have no columns.")
                 yield table
                 started = _start_writeback(file, started)
 
         try:
             with writing(path), open(path, "xb", buffering=1 << 16) as file:
-                self.format.write(file, shape, schema, counted(), self.budget)
+                self.format.write(file, sheet, counted())
                 file.flush()
                 os.fsync(file.fileno())
                 stat = os.fstat(file.fileno())
@@ -126,7 +147,9 @@ class PartWriter:
             with suppress(OSError):
                 os.remove(path)
             raise
-        return PartFile(path, schema, rows, stat.st_size, stat.st_mtime_ns)
+        return PartFile(
+            path, sheet.schema, rows, stat.st_size, stat.st_mtime_ns, sheet.guarded_cells
+        )
 
 
 def _start_writeback(file: BinaryIO, offset: int) -> int:

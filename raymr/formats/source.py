@@ -26,6 +26,8 @@ class Piece:
     stop: int
     weight: int
     """About how many bytes it holds."""
+    growth: float = 1
+    """How many times larger its records are likely to be."""
 
 
 Split = tuple[Piece, ...]
@@ -41,10 +43,13 @@ class Demand:
     columns: tuple[str, ...] | None = None
     """The only columns that it needs, if that is known."""
     has_mapper: bool = True
+    named: tuple[str, ...] = ()
+    """The columns that the job names, as it spells them."""
+    summed: tuple[str, ...] = ()
     scratch: str = ""
     partition_size: int = LARGEST_SPLIT
     skips: bool = False
-    """Whether a record that cannot be read is handed on as such, in place of an error."""
+    """Whether bytes that do not decode make their record unreadable, in place of an error."""
 
     def size_for(self, total: int) -> float:
         """The split size. A mapper may be slow, so even a small input makes it several tasks."""
@@ -81,9 +86,17 @@ class Source(ABC):
         """The local files that it reads, which an output must not replace."""
         return []
 
-    def column_names(self) -> Sequence[str] | None:
-        """All columns of its rows, where they are known before it is read."""
+    def column_names(self, named: tuple[str, ...]) -> Sequence[str] | None:
+        """All columns of its rows, where they are known ahead, for a job that names these."""
         return None
+
+    def typed_columns(self, named: tuple[str, ...]) -> frozenset[str] | None:
+        """If its columns are text for want of a type: those that are not."""
+        return None
+
+    def may_hide_numbers(self) -> bool:
+        """Whether text that code makes of its records may be numbers by accident."""
+        return False
 
 
 Reader = Callable[[Split, Budget], Iterator[Batch]]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -10,11 +11,13 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from raymr.errors import InputError, JobError, UsageError, show
+from raymr.formats.compression import unpacking
+from raymr.formats.format import Sheet
+from raymr.formats.hive import with_labels
 from raymr.formats.manifest import Manifest, read_manifest
 from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, numbered, pack
-from raymr.records.batch import Batch, Origin, Place, Shape
-from raymr.records.foreign import adopt
+from raymr.records.batch import COLUMNS, Batch, Origin, Place, Shape
 from raymr.records.pickling import classes_named, noting_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
@@ -55,7 +58,7 @@ class MemorySource(Source):
         chunks = (chunk for table in self.tables for chunk in slices(table, _CHUNK))
         return {"": repr((self.shape, [xxh3_64_intdigest(ipc_stream(c)) for c in chunks]))}
 
-    def column_names(self) -> list[str] | None:
+    def column_names(self, named: tuple[str, ...]) -> list[str] | None:
         names = [name for table in self.tables for name in visible(table)]
         return list(dict.fromkeys(names)) if names and self.shape is Shape.ROW else None
 
@@ -145,7 +148,7 @@ class OutputSource(Source):
     def files(self) -> list[str]:
         return [os.path.join(self._folder, part.name) for part in self._manifest.files]
 
-    def column_names(self) -> list[str] | None:
+    def column_names(self, named: tuple[str, ...]) -> list[str] | None:
         return self._manifest.schema.names or None if self.shape is Shape.ROW else None
 
     def identity(self) -> dict[str, str]:
@@ -159,9 +162,7 @@ class OutputSource(Source):
         for path, part in zip(self.files(), self._manifest.files):
             if not os.path.isfile(path) or os.path.getsize(path) != part.size:
                 raise InputError(f"{path} is missing or changed, so the output is not whole.")
-            pieces.append(
-                Piece((path, self._manifest.job), 0, part.rows, max(part.size, part.rows))
-            )
+            pieces.append(Piece(part.name, 0, part.rows, max(part.size, part.rows)))
         return pieces
 
     def splits(self, demand: Demand) -> list[Split]:
@@ -172,18 +173,25 @@ class OutputSource(Source):
         )
 
     def reader(self, demand: Demand) -> Reader:
-        return partial(_read_parts, self._manifest.format, self.shape, self._manifest.schema)
+        return partial(_read_parts, self._folder, replace(self._manifest, files=()))
 
 
-def _read_parts(
-    format: str, shape: Shape, schema: pa.Schema, split: Split, budget: Budget
-) -> Iterator[Batch]:
+def _read_parts(folder: str, manifest: Manifest, split: Split, budget: Budget) -> Iterator[Batch]:
+    shape, format = manifest.shape, FORMATS[manifest.format]
+    labels = pa.schema(field for field in manifest.schema if field.name in manifest.partition_by)
+    sheet = Sheet(
+        shape, pa.schema(f for f in manifest.schema if f.name not in labels.names), budget
+    )
     for piece in split:
-        path, job = piece.file
+        path = os.path.join(folder, piece.file)
         try:
-            tables = FORMATS[format].read(path, shape, schema, budget, piece.start, piece.stop)
-            yield from numbered(chain.from_iterable(map(adopt, tables)), shape, path, piece)
+            with pa.OSFile(path) as raw:
+                tables = format.read(unpacking(raw, path), sheet, piece.start, piece.stop)
+                whole = (with_labels(table, piece.file, labels) for table in tables)
+                whole = (t.select(COLUMNS[shape]) if COLUMNS[shape] else t for t in whole)
+                sized = (s for table in whole for s in slices(table, 2 * budget.batch))
+                yield from numbered(sized, shape, path, piece)
         except (InputError, OSError, ValueError, LookupError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
-        if (now := read_manifest(os.path.dirname(path))) is None or now.job != job:
-            raise InputError(f"{path} changed while it was read.")
+    if (now := read_manifest(folder)) is None or now.job != manifest.job:
+        raise InputError(f"{folder} changed while it was read.")

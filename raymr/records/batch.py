@@ -1,8 +1,8 @@
 """A batch: some records, seen as a table or as Python objects, and where they came from."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from itertools import accumulate
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from raymr.records.columns import split_text, to_column, to_python
+from raymr.records.rows import Row
 from raymr.records.tables import concat, from_rows, table_of, to_rows
 
 
@@ -53,7 +54,9 @@ class Origin:
     paths: Sequence[str] = ()
     """The one file of the batch, or the file of each record."""
     unreadable: str | None = None
-    """Why the batch's one record cannot be read. Only a job that skips gets such a batch."""
+    """Why the batch's one record cannot be read."""
+    loose: bool = False
+    """Whether people typed the names of its columns, so that code may spell them otherwise."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,27 @@ class Batch:
             count,
             origin.weight * count // origin.records,
             origin.paths[start:stop] if len(origin.paths) > 1 else origin.paths,
+            loose=origin.loose,
         )
         return Batch(self.shape, data[start:stop], own)
+
+    def sift(
+        self, problems: Iterable[tuple[int, str]], raw: Callable[[int], Any] | None = None
+    ) -> Iterator["Batch"]:
+        """Itself, cut so that each record with a problem is an unreadable batch.
+
+        `raw` gives such a record as it was in the file, where this batch has only a stand-in.
+        """
+        whole, start = self, 0
+        for index, problem in problems:
+            whole = replace(whole, data=whole.records()) if isinstance(whole.data, str) else whole
+            yield from [whole.part(start, index)] if index > start else ()
+            bad, start = whole.part(index, index + 1), index + 1
+            assert bad.origin is not None
+            data = bad.data if raw is None else [raw(index)]
+            yield Batch(self.shape, data, replace(bad.origin, unreadable=problem))
+        if not start or start < len(self):
+            yield whole.part(start, len(self)) if start else whole
 
     def records(self) -> list[Any]:
         """The records as Python objects."""
@@ -94,7 +116,7 @@ class Batch:
         if isinstance(self.data, list):
             return self.data
         if self.shape is Shape.ROW:
-            return to_rows(self.data)
+            return to_rows(self.data, Row if self.origin and self.origin.loose else dict)
         columns = [to_python(self.data.column(name)) for name in COLUMNS[self.shape]]
         return list(zip(*columns)) if self.shape is Shape.PAIR else columns[0]
 
@@ -127,7 +149,8 @@ def joined(parts: Sequence[Batch]) -> Batch:
         number = bisect_right(starts, index) - 1
         return parts[number].place(index - starts[number])
 
-    origin = Origin(locate, starts[-1], sum(origin.weight for origin in origins), origins[0].paths)
+    weight = sum(origin.weight for origin in origins)
+    origin = replace(origins[0], locate=locate, records=starts[-1], weight=weight)
     return Batch(parts[0].shape, concat([part.table() for part in parts]), origin)
 
 

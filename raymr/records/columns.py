@@ -6,7 +6,7 @@ struct with the fields _0, _1, ...
 
 import datetime
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from raymr.errors import JobError
 from raymr.records.pickling import dumps
+from raymr.records.rows import Row
 
 Numbers: TypeAlias = npt.NDArray[Any]
 
@@ -36,9 +37,12 @@ _SIMPLE = {
 }
 _CLOCK = {datetime.datetime: pa.timestamp("us"), datetime.time: pa.time64("us")}
 _WIDEST_STRUCT = 256
+_ROWS = {b"raymr": b"rows"}
+DEEPEST_TYPE = 30
+"""How far a column's type may nest. Arrow's files and Parquet stop not far beyond."""
 
 
-def to_column(values: Sequence[Any], kind: type | None = None) -> pa.Array:
+def to_column(values: Sequence[Any], kind: type | None = None, depth: int = 0) -> pa.Array:
     """The column for these values. `kind`, if given, is known to be the type of every one."""
     kinds = set(map(type, values)) if kind is None else {kind}
     nullable = type(None) in kinds
@@ -46,9 +50,9 @@ def to_column(values: Sequence[Any], kind: type | None = None) -> pa.Array:
     if not kinds or not values:
         return pa.nulls(len(values))
     column = None
-    if len(kinds) == 1:
+    if len(kinds) == 1 and depth < DEEPEST_TYPE:
         try:
-            column = _native(values, kinds.pop(), nullable)
+            column = _native(values, kinds.pop(), nullable, depth + 1)
         except (OverflowError, UnicodeEncodeError, pa.ArrowInvalid):
             column = None
     if isinstance(column, pa.ChunkedArray):
@@ -86,8 +90,8 @@ def to_python(column: pa.Array) -> list[Any]:
         values = [()] * len(column)
     elif pa.types.is_struct(kind) and kind.num_fields:
         rows = zip(*map(to_python, column.flatten()))
-        names = kind.names
-        values = list(rows) if is_tuple(kind) else [dict(zip(names, row)) for row in rows]
+        names, make = kind.names, Row if holds_rows(kind) else dict
+        values = list(rows) if is_tuple(kind) else [make(zip(names, row)) for row in rows]
     elif pa.types.is_list(kind) or pa.types.is_map(kind):
         offsets, items = list_parts(column)
         if pa.types.is_map(kind):
@@ -169,7 +173,7 @@ def _are_positions(names: Sequence[str]) -> bool:
     return bool(names) and all(name == f"_{i}" for i, name in enumerate(names))
 
 
-def _native(values: Sequence[Any], kind: type, nullable: bool) -> pa.Array | None:
+def _native(values: Sequence[Any], kind: type, nullable: bool, depth: int) -> pa.Array | None:
     if kind is str and not nullable:
         column = split_text("\0".join(values), "\0")
         if len(column) == len(values):
@@ -184,24 +188,37 @@ def _native(values: Sequence[Any], kind: type, nullable: bool) -> pa.Array | Non
     if kind in _CLOCK:
         naive = not any(value.tzinfo is not None or value.fold for value in present)
         return pa.array(values, _CLOCK[kind]) if naive else None
-    if kind not in (tuple, list, dict):
+    if kind not in (tuple, list, dict, Row):
         return None
     mask = pa.array([value is None for value in values]) if nullable else None
     if kind is list:
         offsets = np.cumsum([0, *(len(value or ()) for value in values)])
-        return lists(offsets, to_column(list(chain.from_iterable(present))), mask)
+        return lists(offsets, to_column(list(chain.from_iterable(present)), None, depth), mask)
     first = present[0]
     if len(first) > _WIDEST_STRUCT or set(map(len, present)) != {len(first)}:
         return None
     filled = [first if value is None else value for value in values] if nullable else values
     if kind is tuple:
-        items = [to_column(list(map(itemgetter(i), filled))) for i in range(len(first))]
+        items = [
+            to_column(list(map(itemgetter(i), filled)), None, depth) for i in range(len(first))
+        ]
         return tuples(items, len(values), mask)
     names = tuple(first)
     if not are_field_names(names) or set(map(tuple, present)) != {names}:
         return None
-    fields = [to_column(list(map(itemgetter(name), filled))) for name in names]
-    return pa.StructArray.from_arrays(fields, names, mask=mask)
+    fields = [to_column(list(map(itemgetter(name), filled)), None, depth) for name in names]
+    return dicts(dict(zip(names, fields)), kind is Row, mask)
+
+
+def dicts(columns: Mapping[str, pa.Array], loose: bool, mask: pa.Array | None = None) -> pa.Array:
+    """The column of dicts that has these columns as fields. If `loose`, each is a Row."""
+    fields = [pa.field(n, c.type, metadata=_ROWS if loose else None) for n, c in columns.items()]
+    return pa.StructArray.from_arrays(list(columns.values()), fields=fields, mask=mask)
+
+
+def holds_rows(kind: pa.DataType) -> bool:
+    """Whether the dicts in a column of this type are Rows."""
+    return bool(pa.types.is_struct(kind) and kind.num_fields and kind.field(0).metadata == _ROWS)
 
 
 def are_field_names(names: Sequence[Any]) -> bool:

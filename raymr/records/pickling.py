@@ -13,6 +13,7 @@ from typing import Any
 
 from raymr.errors import JobError, describe
 from raymr.modules import Pickler, class_named, identity_of
+from raymr.records.rows import Row
 
 FIXED = frozenset(
     {type(None), bool, int, float, decimal.Decimal}
@@ -120,7 +121,7 @@ def _copy(value: Any, depth: int) -> tuple[Any, int]:
         return value, len(value) + _OBJECT_BYTES
     if kind in FIXED:
         return value, _OBJECT_BYTES
-    if kind is dict and ATOMS.issuperset(map(type, value)):
+    if (kind is dict or kind is Row) and ATOMS.issuperset(map(type, value)):
         items = value.values()
     elif kind is tuple or kind is list:
         items = value
@@ -137,4 +138,6 @@ def _copy(value: Any, depth: int) -> tuple[Any, int]:
     if not depth:
         raise _TooDeep
     copies, sizes = zip(*[_copy(item, depth - 1) for item in items])
-    return (dict(zip(value, copies)) if kind is dict else kind(copies)), sum(sizes) + _OBJECT_BYTES
+    return kind(zip(value, copies) if isinstance(value, dict) else copies), sum(
+        sizes
+    ) + _OBJECT_BYTES

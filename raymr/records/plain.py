@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from raymr.errors import JobError, describe
 from raymr.records.columns import (
+    DEEPEST_TYPE,
     EMPTY_TUPLE,
     PICKLED,
     are_field_names,
@@ -44,11 +45,13 @@ class _Misfit(Exception):
 
 def plain(table: pa.RecordBatch) -> pa.RecordBatch:
     """The user's columns of a table, with none pickled."""
-    columns = visible(table)
-    for name, column in columns.items():
-        if _has_pickles(column.type):
-            columns[name] = _unpickled(name, to_python(column))
+    columns = {name: plain_column(name, column) for name, column in visible(table).items()}
     return table_of(columns, table.num_rows) if columns else table.select([])
+
+
+def plain_column(name: str, column: pa.Array) -> pa.Array:
+    """One column, with nothing pickled."""
+    return _unpickled(name, to_python(column)) if has_pickles(column.type) else column
 
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
@@ -80,8 +83,13 @@ def conform(table: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(widened, schema=schema)
 
 
-def _has_pickles(kind: pa.DataType) -> bool:
-    return kind == PICKLED or any(_has_pickles(kind.field(i).type) for i in range(kind.num_fields))
+def has_pickles(kind: pa.DataType) -> bool:
+    """Whether any part of a column of this type is pickled."""
+    return kind == PICKLED or any(has_pickles(kind.field(i).type) for i in range(kind.num_fields))
+
+
+def _depth(kind: pa.DataType) -> int:
+    return 1 + max((_depth(kind.field(i).type) for i in range(kind.num_fields)), default=0)
 
 
 def _unpickled(name: str, values: list[Any]) -> pa.Array:
@@ -89,7 +97,9 @@ def _unpickled(name: str, values: list[Any]) -> pa.Array:
     for value in values:
         own = None
         try:
-            own = _type_of(value)
+            if _depth(found := _type_of(value)) > DEEPEST_TYPE:
+                raise _Misfit
+            own = found
             kind = _common(kind, own)
         except (_Misfit, RecursionError):
             _refuse(name, value, "" if own is None else f" beside {describe(witness)}")

@@ -16,6 +16,7 @@ from raymr.errors import JobError, describe
 from raymr.records.columns import (
     HIDDEN,
     PICKLED,
+    holds_rows,
     is_tuple,
     list_parts,
     lists,
@@ -24,8 +25,10 @@ from raymr.records.columns import (
     to_python,
     valid,
 )
+from raymr.records.rows import spelling
 
 HAS = f"{HIDDEN}has:"
+MOST_COLUMNS = 20_000
 
 
 def table_of(columns: Mapping[str, pa.Array], length: int) -> pa.RecordBatch:
@@ -50,20 +53,36 @@ def check_column_name(name: object) -> None:
         raise JobError(f"A row's keys must be column names, not {describe(name)}.")
 
 
-def from_rows(rows: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
-    """The table of these rows."""
+def from_rows(
+    rows: Sequence[Mapping[str, Any]], only: Sequence[str] | None = None
+) -> pa.RecordBatch:
+    """The table of these rows, or of only some of their columns."""
     columns = {}
-    for name in dict.fromkeys(chain.from_iterable(rows)):
+    names = dict.fromkeys(chain.from_iterable(rows) if only is None else only)
+    check_width(len(names))
+    # A Row would answer to another spelling of a name that it lacks.
+    exact = rows if set(map(type, rows)) <= {dict} else list(map(dict, rows))
+    for name in names:
         check_column_name(name)
         try:
-            columns[name] = to_column(list(map(itemgetter(name), rows)))
+            columns[name] = to_column(list(map(itemgetter(name), exact)))
         except KeyError:
-            columns[name] = to_column([row.get(name) for row in rows])
-            columns[HAS + name] = pa.array([name in row for row in rows])
+            if any(flags := [name in row for row in exact]):
+                columns[name] = to_column([row.get(name) for row in exact])
+                columns[HAS + name] = pa.array(flags)
     return table_of(columns, len(rows))
 
 
-def to_rows(table: pa.RecordBatch) -> list[dict[str, Any]]:
+def check_width(columns: int) -> None:
+    """Refuses rows whose names are data. Their table would grow as the square of their number."""
+    if columns > MOST_COLUMNS:
+        raise JobError(
+            f"The rows have over {MOST_COLUMNS:,} different column names, which is the limit. "
+            "Put names that vary inside one column, as a dict."
+        )
+
+
+def to_rows(table: pa.RecordBatch, kind: type[dict[str, Any]] = dict) -> list[dict[str, Any]]:
     """The rows of a table, each with the fields that it has."""
     columns = visible(table)
     flags = {n.removeprefix(HAS): c for n, c in columns_of(table).items() if n.startswith(HAS)}
@@ -74,9 +93,9 @@ def to_rows(table: pa.RecordBatch) -> list[dict[str, Any]]:
         elif flags[name].false_count:
             partial[name] = np.flatnonzero(~flags[name].to_numpy(zero_copy_only=False))
     if not columns:
-        return [{} for _ in range(table.num_rows)]
+        return [kind() for _ in range(table.num_rows)]
     names = list(columns)
-    rows = [dict(zip(names, row)) for row in zip(*map(to_python, columns.values()))]
+    rows = [kind(zip(names, row)) for row in zip(*map(to_python, columns.values()))]
     for name, lacking in partial.items():
         for index in lacking.tolist():
             del rows[index][name]
@@ -93,9 +112,11 @@ def concat(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
         return pa.concat_batches(tables)
     parts = [(columns_of(table), table.num_rows) for table in tables]
     columns = {}
-    for name in dict.fromkeys(chain.from_iterable(part for part, _ in parts)):
-        if name.startswith(HAS):
-            continue
+    names = [
+        n for n in dict.fromkeys(n for part, _ in parts for n in part) if not n.startswith(HAS)
+    ]
+    check_width(len(names))
+    for name in names:
         columns[name] = concat_columns([part.get(name, pa.nulls(n)) for part, n in parts])
         flag = HAS + name
         if not name.startswith(HIDDEN) and any(flag in p or name not in p for p, _ in parts):
@@ -134,6 +155,8 @@ def field_of(column: pa.Array, name: str) -> pa.Array | None:
         return to_column([v.get(name) for v in values]) if any(name in v for v in values) else None
     if pa.types.is_struct(column.type) and not is_tuple(column.type) and name in column.type.names:
         return column.flatten()[column.type.names.index(name)]
+    if holds_rows(column.type) and (own := spelling(name, tuple(column.type.names))) is not None:
+        return field_of(column, own)
     return None
 
 

@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 import cloudpickle
 
+from raymr.formats.parts import Form
 from raymr.job import Batched, Job
 from raymr.modules import (
     CACHED_FUNCTION,
@@ -37,7 +38,7 @@ _MOST_UNSHARED = 32 << 20
 _NOT_CODE = ("__doc__", "__firstlineno__", "__slotnames__", "__dataclass_fields__")
 
 
-def fingerprint(jobs: Sequence[Job], sources: Sources, output_format: str) -> Fingerprint:
+def fingerprint(jobs: Sequence[Job], sources: Sources, form: Form) -> Fingerprint:
     """The fingerprint of a chain of jobs on some sources."""
     code = [code for job in jobs for _, code in code_of(job)]
     modules = {getattr(part, "__module__", None) for part in code}
@@ -45,7 +46,9 @@ def fingerprint(jobs: Sequence[Job], sources: Sources, output_format: str) -> Fi
     state: Fingerprint = {}
     found: Fingerprint = {
         "raymr or Python": {"": _hex(f"{engine_digest()} {sys.version_info[:2]}".encode())},
-        "the setting output_format": {"": output_format},
+        "the setting output_format": {"": form.format},
+        "the setting compression": {"": str(form.compression)},
+        "the setting partition_by": {"": repr(form.partition_by)},
         "the order of the sources": {"": _hex(repr(list(sources)).encode())},
     }
     for name, source in sources.items():

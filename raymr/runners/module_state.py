@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from raymr.broadcasting import Broadcast
 from raymr.modules import is_imported_by_workers, user_file
 from raymr.records.pickling import ATOMS
 from raymr.runners.variables import codes_in, imported, variables_of
 
-_DATA = (np.ndarray, np.generic, os.PathLike, re.Pattern, range, Enum)
+_DATA = (np.ndarray, np.generic, os.PathLike, re.Pattern, range, Enum, Broadcast)
 _DESCRIPTORS = (property, classmethod)
 _DEEPEST = 8
 

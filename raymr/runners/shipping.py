@@ -14,10 +14,12 @@ from typing import Any
 
 import cloudpickle
 
+from raymr.broadcasting import receiving, sending
 from raymr.errors import UsageError
 from raymr.modules import Pickler, engine_digest, user_file, user_modules
 from raymr.runners.module_state import Setting, module_state
 from raymr.runners.variables import code_of, variables_of
+from raymr.shuffle.segments import writing
 from raymr.tasks.program import Program
 
 _OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
@@ -34,6 +36,8 @@ class Shipment:
     folder: str
     path: tuple[str, ...]
     variables: Mapping[str, str] = field(repr=False)
+    broadcasts: Mapping[str, str]
+    """The file of each, by its digest."""
     state: Sequence[Setting] = field(default=(), repr=False)
     """Filled in on the worker, from `program`."""
 
@@ -44,7 +48,8 @@ def ship(program: Program) -> bytes:
     modules = {getattr(code, "__module__", None) for _, code in parts}
     try:
         state = module_state([*(code for _, code in parts), *program.classes], modules)
-        data = _dumps((program, state), modules)
+        with sending() as broadcasts:
+            data = _dumps((program, state), modules)
     except Exception as error:
         parts += [("input", kind) for kind in program.classes]
         culprits = (_culprit(f"The {role}", code, modules, set()) for role, code in parts)
@@ -52,10 +57,19 @@ def ship(program: Program) -> bytes:
             f"{next(filter(None, culprits), 'The job')} cannot be pickled for the workers "
             f"({error}). Create it in the __init__ of a class, which each worker builds itself."
         ) from None
+    files = {digest: os.path.join(program.scratch, f"{digest}.broadcast") for digest in broadcasts}
+    for digest, path in files.items():
+        with writing(path), open(path, "wb") as file:
+            file.write(broadcasts[digest].data)
     variables = {name: v for name, v in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
     return pickle.dumps(
         Shipment(
-            data, engine_digest(), os.getcwd(), tuple(map(os.path.abspath, sys.path)), variables
+            data,
+            engine_digest(),
+            os.getcwd(),
+            tuple(map(os.path.abspath, sys.path)),
+            variables,
+            files,
         )
     )
 
@@ -94,7 +108,8 @@ class Surroundings:
     def unpack(self, shipment: Shipment) -> Program:
         """Takes on a new job's surroundings, and loads its code."""
         self.enter(shipment)
-        loaded: tuple[Program, list[Setting]] = pickle.loads(shipment.program)
+        with receiving(shipment.broadcasts.__getitem__):
+            loaded: tuple[Program, list[Setting]] = pickle.loads(shipment.program)
         program, shipment.state = loaded
         _apply(shipment.state)
         return program

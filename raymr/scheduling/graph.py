@@ -95,10 +95,10 @@ class Graph:
         task = self.task(attempt)
         return task.winner is None and task.stage.basis == attempt.basis
 
-    def next_task(self) -> Task | None:
-        """Takes the next task that needs an attempt and may start."""
+    def next_task(self, crew: str) -> Task | None:
+        """Takes the crew's next task that needs an attempt and may start."""
         for stage in self.stages:
-            while stage.pending and stage.ready:
+            while stage.pending and stage.spec.crew == crew and stage.ready:
                 task = stage.pending.popleft()
                 task.queued = False
                 if task.startable:

@@ -1,6 +1,6 @@
 """One job inside the scheduler: its live attempts, its allowances for faults, and how it ends."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -37,12 +37,12 @@ class JobState:
         self.not_before = 0.0
         self.backups = 0
         self._failure: Failure | None = None
-        self._first_attempts = self._retries = self._recovered = 0
+        self._first_attempts: Counter[str] = Counter()
+        self._retries = self._recovered = 0
 
-    @property
-    def has_room(self) -> bool:
+    def has_room(self, crew: str) -> bool:
         """Whether it runs fewer tasks than it may. Backups do not count."""
-        return self._first_attempts < self.spec.workers
+        return self._first_attempts[crew] < self.spec.crews[crew]
 
     @property
     def ended(self) -> bool:
@@ -85,7 +85,7 @@ class JobState:
         task.started = max(task.started, attempt.number + 1)
         task.stage.began = now if task.stage.began is None else task.stage.began
         self.runs[worker] = run
-        self._first_attempts += not run.backup
+        self._first_attempts[task.stage.spec.crew] += not run.backup
         self.backups += run.backup
         return run
 
@@ -95,7 +95,7 @@ class JobState:
         task.runs = tuple(other for other in task.runs if other is not run)
         task.stage.enqueue(task)
         del self.runs[run.worker]
-        self._first_attempts -= not run.backup
+        self._first_attempts[task.stage.spec.crew] -= not run.backup
 
     def finish(self, report: Finished, run: Run | None, now: float) -> list[Run]:
         """Makes a wanted attempt the winner. Returns the attempts that are now of no use."""

@@ -14,6 +14,8 @@ class StageSpec:
     needs: tuple[int, ...] = ()
     exclusive: bool = False
     """Whether a stalled attempt must be gone before another starts."""
+    crew: str = ""
+    """Which workers may run its tasks."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +24,8 @@ class JobSpec:
 
     id: str
     stages: tuple[StageSpec, ...]
-    workers: int
+    crews: Mapping[str, int]
+    """How many tasks it may run at once on each crew of workers."""
     attempts: int = 3
     backup_after: float | None = 10.0
     skip_limit: int = 0
@@ -137,6 +140,7 @@ class Joined:
     worker: str
     spare: bool = False
     """A spare runs only the backups of stalled tasks."""
+    crew: str = ""
 
 
 @dataclass(frozen=True, slots=True)

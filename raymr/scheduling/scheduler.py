@@ -6,7 +6,7 @@ the end of a stage or of a job.
 
 import heapq
 import math
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from raymr.scheduling.graph import Task
@@ -50,6 +50,7 @@ MOST_SPARES = 8
 class _Worker:
     id: str
     spare: bool
+    crew: "_Crew"
     seen: float
     turn: int = -1
     asked: float = 0.0
@@ -61,6 +62,26 @@ class _Worker:
     killed: bool = False
     due: float = math.inf
 
+    @property
+    def line(self) -> OrderedDict[str, None]:
+        """Where it waits for an instruction."""
+        return self.crew.idle[self.spare]
+
+
+class _Crew:
+    """Workers that are alike, and the work that waits for them.
+
+    The queues have no repeats. An entry may be out of date, and is checked when it is taken.
+    """
+
+    def __init__(self) -> None:
+        self.ready: OrderedDict[JobState, str] = OrderedDict()
+        self.stalled: OrderedDict[Task, JobState] = OrderedDict()
+        self.straggling: OrderedDict[Task, JobState] = OrderedDict()
+        self.idle: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
+        """The workers that wait for an instruction, and then the spares that do."""
+        self.busy_spares = 0
+
 
 class Scheduler:
     """Feed it events with `handle`. Answer a worker's Request with `take`. Obey `commands`."""
@@ -71,15 +92,9 @@ class Scheduler:
         self._dead: set[str] = set()
         self._timers: list[tuple[float, str]] = []
         self._commands: list[Command] = []
-        # Queues without repeats. An entry may be out of date, and is checked when it is taken.
-        self._ready: OrderedDict[JobState, None] = OrderedDict()
-        self._stalled: OrderedDict[Task, JobState] = OrderedDict()
-        self._straggling: OrderedDict[Task, JobState] = OrderedDict()
-        self._idle: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
-        """The workers that wait for an instruction, and then the spares that do."""
+        self._crews: defaultdict[str, _Crew] = defaultdict(_Crew)
         self._releasing: list[str] = []
         self._reconnecting: list[JobState] = []
-        self._busy_spares = 0
         self._start_allowance = 2 * SILENCE
 
     def handle(self, event: Event, now: float) -> None:
@@ -126,7 +141,7 @@ class Scheduler:
                     Record(job.spec.id, Started(attempt, task.failures, task.crashes))
                 )
         if worker.given is not None:
-            self._idle[worker.spare].pop(worker.id, None)
+            worker.line.pop(worker.id, None)
         return worker.given
 
     def dispatch(self, now: float) -> list[str]:
@@ -136,8 +151,8 @@ class Scheduler:
             return self.take(name, self._workers[name].turn, now) is not None
 
         releasing, self._releasing = self._releasing, []
-        woken = [name for name in releasing if any(name in i for i in self._idle) and served(name)]
-        for idle in self._idle:
+        woken = [name for name in releasing if self._is_idle(name) and served(name)]
+        for idle in [line for crew in self._crews.values() for line in crew.idle]:
             while idle and served(name := next(iter(idle))):
                 woken.append(name)
         return woken
@@ -147,11 +162,16 @@ class Scheduler:
         worker = self._workers.get(beat.worker)
         return worker is not None and worker.turn == beat.turn and worker.stop_by is not None
 
-    def spares_wanted(self) -> int:
-        """How many spares there should be: the busy ones, and one for each task left stalled."""
-        for task in [task for task, job in self._stalled.items() if not _needs_rescue(job, task)]:
-            del self._stalled[task]
-        return min(self._busy_spares + len(self._stalled), MOST_SPARES)
+    def spares_wanted(self, name: str = "") -> int:
+        """How many spares a crew should have: the busy ones, and one for each task left stalled."""
+        crew = self._crews[name]
+        for task in [task for task, job in crew.stalled.items() if not _needs_rescue(job, task)]:
+            del crew.stalled[task]
+        return min(crew.busy_spares + len(crew.stalled), MOST_SPARES)
+
+    def is_running(self, job: str) -> bool:
+        """Whether a job is known here and not over."""
+        return self._running(job) is not None
 
     def has_ended(self, job: str) -> bool:
         """Whether a job is over, and no worker is busy with it any more."""
@@ -177,9 +197,13 @@ class Scheduler:
             self._reconnecting.append(job)
         self._changed(job, now)
 
+    def _offer(self, job: JobState) -> None:
+        for crew in job.spec.crews:
+            self._crews[crew].ready.setdefault(job, crew)
+
     def _changed(self, job: JobState, now: float) -> None:
         if job.state == "running":
-            self._ready.setdefault(job)
+            self._offer(job)
             return
         for run in job.runs.values():
             self._stop(self._workers[run.worker], now)
@@ -204,19 +228,21 @@ class Scheduler:
 
     def _next(self, worker: _Worker, now: float) -> tuple[JobState, Task] | None:
         # A stalled task goes first: its backup frees the worker that it is stuck on.
-        while self._stalled:
-            task, job = self._stalled.popitem(last=False)
+        crew = worker.crew
+        while crew.stalled:
+            task, job = crew.stalled.popitem(last=False)
             if _needs_rescue(job, task):
                 return job, task
-        while self._ready and not worker.spare:
-            job, _ = self._ready.popitem(last=False)
-            may_start = job.state == "running" and job.has_room and now >= job.not_before
-            if may_start and (fresh := job.graph.next_task()):
-                self._ready[job] = None
+        while crew.ready and not worker.spare:
+            job, name = crew.ready.popitem(last=False)
+            may_start = job.state == "running" and job.has_room(name) and now >= job.not_before
+            if may_start and (fresh := job.graph.next_task(name)):
+                crew.ready[job] = name
                 return job, fresh
-        while self._straggling and not worker.spare:
-            task, job = self._straggling.popitem(last=False)
-            if _may_back_up(job, task) and job.has_room and self._straggles(job, task, now):
+        while crew.straggling and not worker.spare:
+            task, job = crew.straggling.popitem(last=False)
+            has_room = job.has_room(task.stage.spec.crew)
+            if _may_back_up(job, task) and has_room and self._straggles(job, task, now):
                 return job, task
         return None
 
@@ -228,9 +254,14 @@ class Scheduler:
 
     # Workers.
 
+    def _is_idle(self, name: str) -> bool:
+        return name in self._workers and name in self._workers[name].line
+
     def _join(self, event: Joined, now: float) -> None:
         if event.worker not in self._workers and event.worker not in self._dead:
-            self._workers[event.worker] = _Worker(event.worker, event.spare, now)
+            self._workers[event.worker] = _Worker(
+                event.worker, event.spare, self._crews[event.crew], now
+            )
             self._watch(self._workers[event.worker], now + self._start_allowance)
 
     def _died(self, event: Died, now: float) -> None:
@@ -258,7 +289,7 @@ class Scheduler:
         worker.turn, worker.asked = request.turn, now
         self._hold(worker, request.holds)
         if not worker.killed:
-            self._idle[worker.spare][worker.id] = None
+            worker.line[worker.id] = None
         self._watch(worker, now + SILENCE)
         if report is not None:
             self._report(report, run if run and run.attempt == report.attempt else None, now)
@@ -276,7 +307,7 @@ class Scheduler:
             job = self._jobs[run.attempt.job]
             run.hear(beat, now, job.spec.backup_after)
             if self._straggles(job, task := job.graph.task(run.attempt), now):
-                self._straggling[task] = job
+                worker.crew.straggling[task] = job
 
     def _adopt(self, worker: _Worker, turn: int, attempt: Attempt, now: float) -> None:
         """Takes over an attempt that an earlier coordinator gave out."""
@@ -304,7 +335,7 @@ class Scheduler:
 
     def _start(self, worker: _Worker, job: JobState, attempt: Attempt, now: float) -> None:
         run = worker.run = job.start(attempt, worker.id, now)
-        self._busy_spares += worker.spare
+        worker.crew.busy_spares += worker.spare
         self._hold(worker, worker.holds | {attempt.job})
         if (after := job.spec.backup_after) is not None:
             self._watch(worker, job.graph.task(attempt).stage.pace.stalls_at(run, after))
@@ -313,10 +344,10 @@ class Scheduler:
         if (run := worker.run) is not None:
             job = self._jobs[run.attempt.job]
             job.leave(run)
-            self._busy_spares -= worker.spare
-            self._ready.setdefault(job)
+            worker.crew.busy_spares -= worker.spare
+            self._offer(job)
         worker.run = worker.given = worker.stop_by = None
-        self._idle[worker.spare].pop(worker.id, None)
+        worker.line.pop(worker.id, None)
 
     def _stop(self, worker: _Worker, now: float) -> None:
         if worker.stop_by is None:
@@ -337,7 +368,7 @@ class Scheduler:
 
     def _tick(self, now: float) -> None:
         for job in self._reconnecting:
-            self._ready.setdefault(job)
+            self._offer(job)
         self._reconnecting = [job for job in self._reconnecting if job.not_before > now]
         while self._timers and self._timers[0][0] <= now:
             due, name = heapq.heappop(self._timers)
@@ -363,7 +394,7 @@ class Scheduler:
             # On a machine where starting is merely slow, the next worker gets longer.
             self._start_allowance = max(self._start_allowance, 2 * (now - worker.seen))
         worker.killed = True
-        self._idle[worker.spare].pop(worker.id, None)
+        worker.line.pop(worker.id, None)
         self._commands.append(Kill(worker.id))
         return now + SILENCE
 
@@ -377,13 +408,13 @@ class Scheduler:
         if not run.stalled:
             run.stalled = True
             task.stalls += 1
-        crowded = len(task.active) >= MOST_LIVE_ATTEMPTS or self._busy_spares >= MOST_SPARES
+        crowded = len(task.active) >= MOST_LIVE_ATTEMPTS or worker.crew.busy_spares >= MOST_SPARES
         in_the_way = crowded and run is task.active[-1] and run is not task.active[0]
         # A task with a lost input can have no backup, and may hold the worker that must rebuild it.
         if in_the_way or task.stage.spec.exclusive or not task.stage.ready:
             self._stop(worker, now)
         if _needs_rescue(job, task):
-            self._stalled[task] = job
+            worker.crew.stalled[task] = job
         return now + min(after, 1.0)
 
 

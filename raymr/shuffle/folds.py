@@ -16,12 +16,14 @@ from raymr.records.columns import Numbers, builtin, list_parts, lists, to_column
 from raymr.shuffle.grouping import Groups
 from raymr.shuffle.ordering import integers, sort_indices, stable_argsort
 
-_EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
+EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[])
 
 
 def add(column: pa.Array, groups: Groups) -> pa.Array:
     """The sum of each group's values that are not null."""
     kind, types = column.type, pa.types
+    if types.is_null(kind):
+        return pa.nulls(len(groups))
     if types.is_floating(kind):
         floats = column.cast(pa.float64()).fill_null(0).to_numpy()
         return pa.array(groups.fold(np.add, floats, 0), mask=_all_null(column, groups))
@@ -30,9 +32,9 @@ def add(column: pa.Array, groups: Groups) -> pa.Array:
     if whole is not None and (width := _sum_type(whole, groups)) is not None:
         totals = groups.fold(np.add, whole.astype(width, copy=False), 0).astype(np.int64)
         wide = pa.decimal128(38, kind.scale) if types.is_decimal(kind) else pa.int64()
-        return _from_integers(totals, wide, _all_null(column, groups))
+        return from_integers(totals, wide, _all_null(column, groups))
     sums: list[Any] = [None] * len(groups)
-    with decimal.localcontext(_EXACT):
+    with decimal.localcontext(EXACT):
         for group, value in zip(groups.ids.tolist(), map(builtin, to_python(column))):
             if value is not None:
                 sums[group] = _plus(sums[group], value)
@@ -47,7 +49,7 @@ def least(column: pa.Array, groups: Groups, descending: bool = False) -> pa.Arra
         bounds = np.iinfo(narrow.dtype)
         operation, start = (np.maximum, bounds.min) if descending else (np.minimum, bounds.max)
         found = groups.fold(operation, narrow, start).astype(whole.dtype)
-        return _from_integers(found, column.type, None)
+        return from_integers(found, column.type, None)
     if pa.types.is_floating(column.type) and not column.null_count:
         # NaN is the last number in key order: maximum keeps it, and fmin passes it over.
         keep, edge = (np.maximum, -np.inf) if descending else (np.fmin, np.nan)
@@ -130,7 +132,8 @@ def _all_null(column: pa.Array, groups: Groups) -> Numbers | None:
     return np.asarray(groups.fold(np.add, valid(column).astype(np.int32), 0) == 0)
 
 
-def _from_integers(whole: Numbers, kind: pa.DataType, nulls: Numbers | None) -> pa.Array:
+def from_integers(whole: Numbers, kind: pa.DataType, nulls: Numbers | None) -> pa.Array:
+    """The column of a type that is stored as these integers."""
     column = pa.array(whole, mask=nulls)
     if not pa.types.is_decimal(kind):
         return column.view(kind)

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,7 @@ from raymr.records.tables import concat_columns, table_of
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.gather import Gather
 from raymr.shuffle.ordering import Ordering, sort_indices, stable_argsort
-from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, prefetch, read_chunk, read_index
+from raymr.shuffle.segments import Chunk, Segment, prefetch, read_chunk, read_index
 
 _LABEL_BYTES = 512
 """Labels and bounds are cut to one length, so a label compares with a bound as its key does."""
@@ -30,6 +31,13 @@ _SAMPLES_PER_RUN = 64
 _MOST_UNEVEN = 1.25
 _MOST_PREFETCHED = 512
 _LIKELY_CACHED = 2 << 30
+
+
+class ChunkWriter(Protocol):
+    """Where a map's chunks go."""
+
+    def write(self, table: pa.RecordBatch, first: bytes, last: bytes) -> None:
+        """Takes a chunk, with the labels of its first and last row."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,7 @@ class Ranges:
 
 
 def write_partitioned(
-    writer: SegmentWriter, table: pa.RecordBatch, partitions: Numbers, budget: Budget
+    writer: ChunkWriter, table: pa.RecordBatch, partitions: Numbers, budget: Budget
 ) -> None:
     """Writes each row under its partition's number, keeping their order."""
     order, gather = stable_argsort(partitions), Gather(table)
@@ -83,7 +91,7 @@ def write_partitioned(
 
 
 def write_run(
-    writer: SegmentWriter, table: pa.RecordBatch, ranges: Ranges, budget: Budget
+    writer: ChunkWriter, table: pa.RecordBatch, ranges: Ranges, budget: Budget
 ) -> list[tuple[bytes, float]]:
     """Writes rows in key order. Returns sampled keys, each with the bytes it stands for."""
     (order, cuts), weight = ranges.sort(table), table.nbytes

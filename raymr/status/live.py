@@ -4,23 +4,24 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from raymr.scheduling.status import StageStatus, Status
+from raymr.status import notebook
 from raymr.status.wording import duration, faults, size
 
-_PLAIN_EVERY = 2.0
+_PLAIN_EVERY, _HTML_EVERY = 2.0, 0.25
 _BOOKKEEPING = ("ranges", "align", "commit")
 
 
 @contextmanager
 def showing(status: Callable[[], Status], wanted: bool | None) -> Iterator[None]:
     """Shows a job's progress while it runs: by default, only on a terminal or in a notebook."""
-    interactive = (sys.stderr is not None and sys.stderr.isatty()) or "ipykernel" in sys.modules
+    interactive = (sys.stderr is not None and sys.stderr.isatty()) or notebook.in_notebook()
     if not (interactive if wanted is None else wanted):
         yield
     elif interactive:
-        with _bars(status):
+        with _html(status) if notebook.in_notebook() else _bars(status):
             yield
     else:
         with _lines(status):
@@ -67,22 +68,42 @@ def _bars(status: Callable[[], Status]) -> Iterator[None]:
 
 
 @contextmanager
-def _lines(status: Callable[[], Status]) -> Iterator[None]:
-    over = threading.Event()
+def _html(status: Callable[[], Status]) -> Iterator[None]:
+    display = sys.modules["IPython"].display
 
+    def render() -> object:
+        now = status()
+        stages = [(stage.name, stage.fraction, _cells(stage)) for stage in _shown(now)]
+        note = faults(now.retries, now.backups) if now.stages else "starting"
+        return display.HTML(notebook.bars(stages, note))
+
+    shown = display.display(render(), display_id=True)
+    with _repeating(lambda: shown.update(render()), _HTML_EVERY):
+        yield
+
+
+def _lines(status: Callable[[], Status]) -> AbstractContextManager[None]:
     def report() -> None:
         now = status()
         stages = ["  ".join([s.name, *filter(None, _cells(s))]) for s in _shown(now) if s.seconds]
         parts = [*stages, faults(now.retries, now.backups)]
         print("; ".join(filter(None, parts)) or "starting", file=sys.stderr)
 
+    return _repeating(report, _PLAIN_EVERY)
+
+
+@contextmanager
+def _repeating(report: Callable[[], None], seconds: float) -> Iterator[None]:
+    over = threading.Event()
+
     def repeat() -> None:
-        while not over.wait(_PLAIN_EVERY):
+        while not over.wait(seconds):
             report()
 
-    threading.Thread(target=repeat, daemon=True).start()
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
     try:
         yield
     finally:
         over.set()
+        thread.join()
     report()

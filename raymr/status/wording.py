@@ -52,6 +52,8 @@ def summary(result: "Result", output: str | None, seconds: float, whole: bool) -
         f"spilled {size(stats.spilled_bytes)}" * bool(stats.spilled_bytes),
         wrote,
         f"skipped {counted(stats.skipped_records, 'bad record')}" * bool(stats.skipped_records),
+        f"kept {counted(stats.guarded_cells, 'cell')} from running as a formula"
+        * bool(stats.guarded_cells),
         f"resumed after {counted(stats.resumed_tasks, 'task')}" * bool(stats.resumed_tasks),
         faults(stats.retries, stats.backups),
     ]

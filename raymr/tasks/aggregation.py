@@ -24,7 +24,7 @@ from raymr.job import Job
 from raymr.records.batch import Batch, Shape, pairs
 from raymr.records.columns import HIDDEN, valid
 from raymr.records.tables import columns_of, table_of
-from raymr.shuffle import folds
+from raymr.shuffle import folds, numerals
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.grouping import Groups
 from raymr.shuffle.ordering import Ordering
@@ -32,15 +32,16 @@ from raymr.shuffle.slabs import Slab, slabs, whole_groups
 from raymr.tasks.layout import KEY, VALUE, Fields, Layout, aggregates_of
 
 Kernel = Callable[[pa.Array, Groups], pa.Array]
-KERNELS: dict[type, Kernel] = {
-    Sum: folds.add,
-    Min: folds.least,
-    Max: partial(folds.least, descending=True),
-    Collect: folds.join_lists,
-    Count: folds.add,
-    CountDistinct: folds.add,
-    Mean: folds.add,
+KERNELS: dict[type, list[Kernel]] = {
+    Sum: [folds.add, numerals.add_fractions],
+    Min: [folds.least],
+    Max: [partial(folds.least, descending=True)],
+    Collect: [folds.join_lists],
+    Count: [folds.add],
+    CountDistinct: [folds.add],
+    Mean: [folds.add, numerals.add_fractions, folds.add],
 }
+"""What folds each column of an aggregate's state. Top's two are folded together."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,10 @@ class _Fold:
         column = self.input(fields)
         if isinstance(aggregate, Count):
             return [_ones_where_valid(column)]
-        if isinstance(aggregate, Mean):
-            return [column, _ones_where_valid(column)]
+        if isinstance(aggregate, Sum | Mean):
+            wholes, fractions = numerals.split(column)
+            counts = [_ones_where_valid(wholes)] if isinstance(aggregate, Mean) else []
+            return [wholes, fractions, *counts]
         return [folds.singletons(column) if isinstance(aggregate, Collect) else column]
 
     def input(self, fields: Fields) -> pa.Array:
@@ -83,11 +86,14 @@ class _Fold:
         states = [table.column(name) for name in self.states]
         if isinstance(self.aggregate, Top):
             return folds.top_lists(states[0], states[1], groups, self.aggregate.n)
-        return [KERNELS[type(self.aggregate)](state, groups) for state in states]
+        return [fold(state, groups) for fold, state in zip(KERNELS[type(self.aggregate)], states)]
 
     def finish(self, table: pa.RecordBatch) -> pa.Array:
         states = [table.column(name) for name in self.states]
-        return folds.divide(*states) if isinstance(self.aggregate, Mean) else states[0]
+        if not isinstance(self.aggregate, Sum | Mean):
+            return states[0]
+        totals = numerals.join(*states[:2])
+        return folds.divide(totals, states[2]) if isinstance(self.aggregate, Mean) else totals
 
 
 class Aggregation:
@@ -100,7 +106,7 @@ class Aggregation:
     def __init__(self, job: Job, layout: Layout) -> None:
         self._layout, self._gives_pairs = layout, isinstance(job.reducer, Aggregate)
         self._folds = {
-            name: _Fold(a, tuple(f"{HIDDEN}{n}.{i}" for i in range(1 + isinstance(a, Mean | Top))))
+            name: _Fold(a, tuple(f"{HIDDEN}{n}.{i}" for i in range(_state_count(a))))
             for n, (name, a) in enumerate(aggregates_of(job).items())
         }
         self._distinct = [f for f in self._folds.values() if isinstance(f.aggregate, CountDistinct)]
@@ -168,6 +174,10 @@ def _folded(
     for fold in folding:
         columns.update(zip(fold.states, fold.fold(table, groups)))
     return table_of({n: columns[n] for n in table.schema.names if n in columns}, len(groups))
+
+
+def _state_count(aggregate: Aggregate) -> int:
+    return 2 if isinstance(aggregate, Top) else len(KERNELS[type(aggregate)])
 
 
 def _check_fits(budget: Budget, table: pa.RecordBatch, size: int) -> None:

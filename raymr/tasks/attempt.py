@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -10,6 +11,7 @@ from raymr import task_context
 from raymr.errors import Error, InputError
 from raymr.records.pickling import noting_classes
 from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Output, Report
+from raymr.shuffle.pipes import Pipes
 from raymr.shuffle.segments import Damaged
 from raymr.tasks.blame import UserCodeError, trace
 from raymr.tasks.committing import run_align, run_commit
@@ -32,14 +34,14 @@ _KINDS = {
 class LoadedJob:
     """A job on one worker."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, pipes: Mapping[int, Pipes] | None = None) -> None:
+        self._program, self._pipes = program, pipes or {}
         self._instances: dict[type, Any] = {}
         self.last_error: BaseException | None = None
 
     def run(self, assignment: Assignment, progress: Progress) -> Report | None:
         """Runs an attempt. It has nothing to report if it was told to stop."""
-        task = Task(self._program, assignment, progress, self._instances)
+        task = Task(self._program, assignment, progress, self._instances, self._pipes)
         token = task_context.current.set(progress.context)
         try:
             with noting_classes(task.output.classes):

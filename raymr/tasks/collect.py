@@ -13,6 +13,7 @@ from raymr.records.batch import COLUMNS, Batch, Shape, pairs
 from raymr.records.columns import to_column
 from raymr.records.foreign import adopt
 from raymr.records.pickling import ATOMS, FIXED, Pickled, snapshot
+from raymr.records.rows import Row
 from raymr.records.tables import check_column_name, from_rows, slices, table_of
 from raymr.shuffle.codes import check_key
 
@@ -110,7 +111,7 @@ def _pairs(first: tuple[Any, Any], items: Iterator[Any], room: int, groups: bool
 def _rows(items: Iterator[Any], room: int) -> Batch:
     rows = []
     for item in items:
-        row, weight = snapshot(item) if type(item) is dict else (None, 0)
+        row, weight = snapshot(item) if type(item) in (dict, Row) else (None, 0)
         if row is None or type(row) is Pickled:
             cells = {name: snapshot(value) for name, value in as_row(item).items()}
             row = {name: cell for name, (cell, _) in cells.items()}

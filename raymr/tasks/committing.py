@@ -2,15 +2,15 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass
+from itertools import groupby
 
 import pyarrow as pa
 
 from raymr.aggregates import Aggregate
-from raymr.errors import JobError
+from raymr.errors import JobError, choices
 from raymr.formats.manifest import Manifest, Part
 from raymr.formats.parts import FORMATS
 from raymr.records.batch import COLUMNS, Shape
-from raymr.records.plain import common_schema
 from raymr.shuffle.segments import Segment, read_index
 from raymr.tasks.layout import Layout, aggregates_of
 from raymr.tasks.program import Tally, TaskOutput, one_shape
@@ -36,9 +36,11 @@ def run_align(task: Task) -> None:
     shape, schema = _describe(task, outputs)
     parts = [part for output in outputs for part in output.parts]
     start, stop = (len(parts) * index // task.stage.tasks for index in (task.index, task.index + 1))
+    writer = task.part_writer()
+    schema = pa.schema(field for field in schema if field.name not in writer.form.partition_by)
     for files in parts[start:stop]:
-        if [file.schema for file in files] != [schema]:
-            files = [task.part_writer().rewrite(shape, files, schema, task.progress.tick)]
+        if not files or (writer.format.uniform and [file.schema for file in files] != [schema]):
+            files = [writer.rewrite(shape, files, schema, task.progress.tick)]
         task.output.parts.append(files)
 
 
@@ -54,17 +56,21 @@ def run_commit(task: Task) -> Outcome:
     shape, schema = _describe(task, last)
     stats = _add_up(task, stages)
     files = [file for output in stages[-1] for part in output.parts for file in part]
-    suffix = FORMATS[program.output_format].suffix
-    parts = tuple(Part(f"part-{n:05}{suffix}", f.rows, f.size) for n, f in enumerate(files))
+    files.sort(key=lambda file: file.folder)
+    folders = groupby(files, lambda file: file.folder)
+    numbered = [(file, number) for _, group in folders for number, file in enumerate(group)]
+    parts = tuple(Part(program.form.name_of(f, n), f.rows, f.size) for f, n in numbered)
+    stats["guarded_cells"] = sum(file.guarded_cells for file in files)
     manifest = Manifest(
         program.id,
-        program.output_format,
+        program.form.format,
         shape,
         schema,
         parts,
         dict(sorted(counters.items())),
         stats,
         {} if program.output is None else program.output.fingerprint,
+        () if program.output is None else program.form.partition_by,
     )
     set_aside = [output.skipped for outputs in stages for output in outputs if output.skipped]
     skipped = write_list(set_aside, program.output.work if program.output else program.scratch)
@@ -113,7 +119,15 @@ def _describe(task: Task, outputs: list[TaskOutput]) -> tuple[Shape, pa.Schema]:
     """The shape and schema of the output. Where it has no records, the job says what it can."""
     outputs = [output for output in outputs if output.tally.output_records] or outputs
     files = [file for output in outputs for part in output.parts for file in part]
-    schema = common_schema(file.schema for file in files)
+    form, seen = task.program.form, {name for output in outputs for name in output.labels}
+    schemas = [*(file.schema for file in files), *(file.labels for file in files)]
+    schema = FORMATS[form.format].common_schema(dict.fromkeys(schemas))
+    for name in form.partition_by if files else ():
+        if name not in seen:
+            others = choices(name, [other for other in schema.names if other != name])
+            raise JobError(
+                f"partition_by names the column {name!r}, and no record has it. {others}"
+            )
     shape = one_shape(output.shape for output in outputs)
     if shape is not None:
         return shape, schema

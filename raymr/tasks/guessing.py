@@ -42,6 +42,8 @@ def guess_bounds(
         rows = size = 0
         with suppress(Error):  # The map will say what is wrong with its input.
             for batch in filter(len, readers[source](split, _READING)):
+                if batch.origin is not None and batch.origin.unreadable:
+                    break
                 fields = Fields(job, source, batch, set())
                 columns.append(fields.keys())
                 rows, size = rows + fields.rows, size + fields.table.nbytes

@@ -11,7 +11,15 @@ from raymr.aggregates import Aggregate, ColumnAggregate, Count, Top
 from raymr.errors import JobError, choices, show
 from raymr.job import Batched, Job, each, for_source, names
 from raymr.records.batch import Batch, Shape
-from raymr.records.columns import HIDDEN, are_field_names, is_tuple, to_column, to_python, tuples
+from raymr.records.columns import (
+    HIDDEN,
+    are_field_names,
+    dicts,
+    is_tuple,
+    to_column,
+    to_python,
+    tuples,
+)
 from raymr.records.tables import HAS, columns_of, field_of, table_of, to_rows, visible
 from raymr.shuffle.codes import check_keys
 from raymr.shuffle.ordering import Ordering
@@ -28,7 +36,7 @@ class Fields:
         self.table, self._seen = batch.table(), seen
         self.key, self.value_names = for_source(job.key, source), for_source(job.value, source)
         self.columns = visible(self.table)
-        self.rows = self.table.num_rows
+        self.rows, self._loose = self.table.num_rows, bool(batch.origin and batch.origin.loose)
         if self.key is None and sorted(self.columns) != ["key", "value"]:
             given = f"rows of {show(list(self.columns))}" if batch.shape is Shape.ROW else "lines"
             raise JobError(
@@ -63,10 +71,10 @@ class Fields:
             return self.columns[VALUE]
         if self.value_names is not None:
             return self._pick(self.value_names)
-        others, flags = self._others()
+        others, flags = self.others()
         if flags or not are_field_names(others):
             return to_column(to_rows(self.table.select(others + flags)))
-        return pa.StructArray.from_arrays([self.columns[name] for name in others], others)
+        return dicts({name: self.columns[name] for name in others}, self._loose)
 
     def comparable_values(self) -> pa.Array:
         """The values, in a form that has a key code.
@@ -76,14 +84,14 @@ class Fields:
         """
         if self.key is None or self.value_names is not None:
             return self.values()
-        others, flags = self._others()
+        others, flags = self.others()
         if flags:
             rows = to_rows(self.table.select(others + flags))
             return to_column([tuple(chain.from_iterable(sorted(row.items()))) for row in rows])
         named = [(pa.repeat(name, self.rows), self.columns[name]) for name in sorted(others)]
         return tuples(list(chain.from_iterable(named)), self.rows)
 
-    def _others(self) -> tuple[list[str], list[str]]:
+    def others(self) -> tuple[list[str], list[str]]:
         """The columns besides the key, and the flags of those that some rows lack."""
         others = [name for name in self.columns if name not in self.key_names]
         return others, [HAS + name for name in others if HAS + name in self.table.schema.names]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymr.aggregates import Aggregate
-from raymr.errors import JobError, describe, show
+from raymr.errors import InputError, JobError, describe, show
 from raymr.formats.stored import read_segments, share, whole_segments
 from raymr.job import Batched, for_source
 from raymr.records.batch import Batch, Shape
@@ -21,7 +21,9 @@ from raymr.shuffle.codes import code
 from raymr.shuffle.gather import Gather
 from raymr.shuffle.grouping import Groups
 from raymr.shuffle.hashing import hash_partitions
+from raymr.shuffle.numerals import NotANumber
 from raymr.shuffle.partitioning import thin, write_partitioned, write_run
+from raymr.shuffle.pipes import PipeWriter
 from raymr.shuffle.slabs import slabs
 from raymr.shuffle.sorter import Buffer, Combine
 from raymr.tasks.aggregation import Aggregation, combine_values
@@ -119,6 +121,9 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
     partitions, ranges = task.stage.partitions, task.ranges()
     samples: list[tuple[bytes, float]] = []
 
+    pipes = task.pipes.get(task.assignment.attempt.stage)
+    writer = PipeWriter(pipes, task.index, task.progress.tick) if pipes else task.segment_writer()
+
     def write(table: pa.RecordBatch) -> None:
         task.progress.tick()
         if job.sort and partitions > 1:
@@ -126,19 +131,19 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
         else:
             write_partitioned(writer, table, _partitions(task, table.column(KEY)), budget)
 
-    with task.segment_writer() as writer:
-        buffer = Buffer(
-            budget.buffer if combine else budget.run(partitions, ranges.guesses is not None),
-            combine,
-            write,
-        )
+    run = budget.run(partitions, ranges.guesses is not None)
+    if pipes is not None:
+        run = min(run, partitions * budget.chunk)
+    with writer:
+        buffer = Buffer(budget.buffer if combine else run, combine, write)
         for batch in filter(len, batches):
             fields = Fields(job, source, batch, output.columns)
-            for table in (
-                aggregation.start(fields) if aggregation else [layout.lay_out(fields, source)]
-            ):
+            for table in _laid_out(aggregation, layout, fields, source, batch):
                 output.key_types.add(str(table.column(KEY).type))
                 buffer.add(table)
+            if task.program.typed:
+                typed = task.program.typed.get((task.stage.link, source))
+                output.census.take(job, fields, typed, layout.is_join)
             output.shape = layout.shape_of(fields, batch.shape)
             task.progress.tick()
         if (rest := buffer.drain()) is not None:
@@ -146,11 +151,29 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
         output.segment = writer.finish()
     output.tally.shuffled_records = output.segment.rows
     output.tally.shuffled_bytes = output.segment.size
+    if pipes is not None:
+        output.segment = None
+        pipes.end(task.index, output, task.progress.tick)
     if samples:
         codes, weights = zip(*thin(samples, max(256, 8 * partitions)))
-        with task.segment_writer() as writer:
-            writer.write(table_of({"code": to_column(codes), "weight": to_column(weights)}, 0))
-            output.samples = writer.finish()
+        with task.segment_writer() as sampled:
+            sampled.write(table_of({"code": to_column(codes), "weight": to_column(weights)}, 0))
+            output.samples = sampled.finish()
+
+
+def _laid_out(
+    aggregation: Aggregation | None,
+    layout: Layout,
+    fields: Fields,
+    source: str | None,
+    batch: Batch,
+) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from aggregation.start(fields) if aggregation else [layout.lay_out(fields, source)]
+    except NotANumber as error:
+        if batch.origin is None or not batch.origin.paths:
+            raise
+        raise InputError(f"{batch.place(error.index).text}: {error}") from None
 
 
 def _partitions(task: Task, keys: pa.Array) -> Numbers:

@@ -6,8 +6,10 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from raymr.aggregates import Mean, Sum
 from raymr.errors import UsageError, choices
 from raymr.formats.output import Output
+from raymr.formats.parts import Form
 from raymr.formats.source import LARGEST_SPLIT, TASKS_PER_WORKER, Demand, Source, Split
 from raymr.job import MOST_PARTITIONS, Job, for_source, names
 from raymr.records.batch import Shape
@@ -19,6 +21,7 @@ from raymr.tasks.layout import Layout, aggregates_of, named_columns, needed_colu
 from raymr.tasks.program import Program, StagePlan
 
 Sources = Mapping[str | None, Source]
+MOST_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def _check_columns(job: Job, sources: Sources) -> None:
     everywhere: list[str] | None = []
     for name, source in sources.items():
         unmapped = job.shuffles and for_source(job.mapper, name) is None
-        columns = source.column_names() if unmapped else None
+        columns = source.column_names(_named(job, name)) if unmapped else None
         key = for_source(job.key, name)
         if columns is not None and key is None and sorted(columns) != ["key", "value"]:
             raise UsageError(
@@ -76,14 +79,16 @@ def _need(wanted: Sequence[str], columns: Sequence[str]) -> None:
             raise UsageError(f"The input has no column {name!r}. {choices(name, columns)}")
 
 
-def outline(jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bool) -> Outline:
+def outline(
+    jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bool, pipes: bool
+) -> Outline:
     """Splits the sources, and lays out the stages."""
     splits = [
         (name, split)
         for name, source in sources.items()
         for split in source.splits(_demand(jobs[0], name, demand))
     ] or [(next(iter(sources)), ())]
-    weight = sum(piece.weight for _, split in splits for piece in split)
+    weight = sum(piece.weight * piece.growth for _, split in splits for piece in split)
 
     def tasks_for(size: int, least: int) -> int:
         rounds = max(least, math.ceil(weight / size / demand.workers))
@@ -95,12 +100,17 @@ def outline(jobs: Sequence[Job], sources: Sources, demand: Demand, publishes: bo
         if not job.shuffles and link:
             maps = job.partitions or maps
         partitions = (job.partitions or tasks_for(demand.partition_size, 1)) if job.shuffles else 0
+        # Key ranges are known only once the maps have ended, so a total order cannot be piped.
+        if piped := pipes and job.shuffles and not (job.sort and partitions > 1):
+            partitions = job.partitions or min(partitions, demand.workers)
+            if partitions > MOST_THREADS:
+                raise UsageError(f"The thread runner takes at most {MOST_THREADS:,} partitions.")
         mapping = len(stages)
         stages.append(StagePlan("map", link, maps, mapping - 1 if link else None, partitions))
         if job.sort and partitions > 1:
             stages.append(StagePlan("ranges", link, 1, mapping, partitions))
         if job.shuffles:
-            stages.append(StagePlan("reduce", link, partitions, mapping, partitions))
+            stages.append(StagePlan("reduce", link, partitions, mapping, partitions, piped=piped))
         elif job.partitions not in (None, maps):
             stages.append(StagePlan("gather", link, job.partitions or 1, mapping))
     last = len(stages) - 1
@@ -120,20 +130,46 @@ def program_of(
     """What the workers run."""
     assert settings.memory is not None
     readers = {name: s.reader(_demand(jobs[0], name, demand)) for name, s in sources.items()}
+    crews = _crews(plan, settings)
     return Program(
         id,
         tuple(jobs),
         plan.stages,
         readers,
-        Budget(settings.memory),
+        Budget(settings.memory * crews[""] // sum(crews.values())),
         demand.scratch,
         output,
-        settings.output_format,
+        form_of(settings),
         settings.intermediate_format,
         settings.skip_bad_records,
         classes_of(sources),
+        _typed(jobs, sources),
         guess_bounds(jobs[0], plan.splits, readers, plan.stages[0].partitions),
     )
+
+
+def form_of(settings: Settings) -> Form:
+    """How the output is written."""
+    return Form(settings.output_format, settings.compression, settings.partition_by or ())
+
+
+def _typed(jobs: Sequence[Job], sources: Sources) -> dict[tuple[int, str | None], frozenset[str]]:
+    typed: dict[tuple[int, str | None], frozenset[str]] = {}
+    for name, source in sources.items():
+        if for_source(jobs[0].mapper, name) is None:
+            if (declared := source.typed_columns(_named(jobs[0], name))) is not None:
+                typed[0, name] = declared
+        elif source.may_hide_numbers():
+            typed[0, name] = frozenset()
+    if any(source.may_hide_numbers() for source in sources.values()):
+        typed |= {(link, None): frozenset() for link in range(1, len(jobs))}
+    return typed
+
+
+def _crews(plan: Outline, settings: Settings) -> dict[str, int]:
+    assert settings.workers is not None
+    reducers = max((stage.tasks for stage in plan.stages if stage.piped), default=0)
+    return {"": settings.workers} | ({"reduce": reducers} if reducers else {})
 
 
 def classes_of(sources: Sources) -> tuple[type, ...]:
@@ -143,19 +179,20 @@ def classes_of(sources: Sources) -> tuple[type, ...]:
 
 def spec_of(plan: Outline, settings: Settings) -> JobSpec:
     """What the scheduler runs. Its id is new for a resume too, which may have other settings."""
-    assert settings.workers is not None
     chained = plan.stages[-1].link > 0
-    stages = []
+    stages: list[StageSpec] = []
     for index, stage in enumerate(plan.stages):
         final = stage.kind in ("align", "commit")
         name = f"{stage.kind} {stage.link + 1}" if chained and not final else stage.kind
         payloads = (b"",) * stage.tasks if index else tuple(map(pickle.dumps, plan.splits))
         first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
-        stages.append(StageSpec(name, payloads, tuple(range(first, index)), stage.kind == "commit"))
+        needs = stages[-1].needs if stage.piped else tuple(range(first, index))
+        crew = "reduce" if stage.piped else ""
+        stages.append(StageSpec(name, payloads, needs, stage.kind == "commit", crew))
     return JobSpec(
         uuid.uuid4().hex,
         tuple(stages),
-        settings.workers,
+        _crews(plan, settings),
         settings.attempts,
         settings.backup_after,
         settings.skip_bad_records,
@@ -164,4 +201,19 @@ def spec_of(plan: Outline, settings: Settings) -> JobSpec:
 
 def _demand(job: Job, source: str | None, demand: Demand) -> Demand:
     has_mapper = for_source(job.mapper, source) is not None
-    return replace(demand, columns=needed_columns(job, source), has_mapper=has_mapper)
+    summed = [a.column for a in aggregates_of(job).values() if isinstance(a, Sum | Mean)]
+    numbers = [n for column in summed for n in names(column or for_source(job.value, source))]
+    return replace(
+        demand,
+        columns=needed_columns(job, source),
+        has_mapper=has_mapper,
+        named=_named(job, source),
+        summed=() if has_mapper else tuple(numbers),
+    )
+
+
+def _named(job: Job, source: str | None) -> tuple[str, ...]:
+    """The source's own columns that a job names. With a mapper, they are those of its output."""
+    if for_source(job.mapper, source) is not None:
+        return ()
+    return (*names(for_source(job.key, source)), *named_columns(job))

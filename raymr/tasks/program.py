@@ -8,13 +8,14 @@ import pyarrow as pa
 
 from raymr.errors import JobError
 from raymr.formats.output import Output
-from raymr.formats.parts import PartFile
+from raymr.formats.parts import Form, PartFile
 from raymr.formats.source import Reader
 from raymr.job import Job
 from raymr.records.batch import Shape
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.partitioning import Span
 from raymr.shuffle.segments import Segment, is_whole
+from raymr.tasks.digits import Census
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class StagePlan:
     """Of the shuffle that it writes or reads."""
     publishes: bool = False
     """Whether it writes the parts of a named output."""
+    piped: bool = False
+    """Whether its shuffle goes through queues, with the maps and reduces running at once."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,13 @@ class Program:
     budget: Budget
     scratch: str
     output: Output | None
-    output_format: str
+    form: Form
     intermediate_format: str
     skip_bad_records: int
     classes: tuple[type, ...]
     """Those of the sources' values, which reach the workers as they are now by being here."""
+    typed: Mapping[tuple[int, str | None], frozenset[str]]
+    """For each job and source whose text may be numbers, the columns that are known not to be."""
     guesses: pa.Array | None
     """Where the first job's key ranges may start."""
 
@@ -85,6 +90,9 @@ class TaskOutput:
     key_types: set[str] = field(default_factory=set)
     columns: set[str] = field(default_factory=set)
     """Which of the columns that the job names it came across."""
+    labels: set[str] = field(default_factory=set)
+    """Which of the columns in `partition_by` it came across."""
+    census: Census = field(default_factory=Census)
     classes: set[str] = field(default_factory=set)
     counters: dict[str, int] = field(default_factory=dict)
     tally: Tally = field(default_factory=Tally)

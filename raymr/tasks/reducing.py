@@ -1,7 +1,7 @@
 """The reduce task: segments, Sorter, reducer, output. Also the task that chooses key ranges."""
 
-from collections.abc import Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +9,14 @@ import pyarrow as pa
 from raymr.errors import JobError, show
 from raymr.job import Batched
 from raymr.records.batch import COLUMNS, Batch, Shape
-from raymr.records.columns import PICKLED, to_python
+from raymr.records.columns import HIDDEN, PICKLED, to_python
 from raymr.records.tables import columns_of, concat_columns, table_of
 from raymr.shuffle.ordering import Ordering
 from raymr.shuffle.partitioning import Span, choose_spans, find_chunks, read_span, thin
 from raymr.shuffle.segments import read_all
 from raymr.shuffle.slabs import Slab, slabs
 from raymr.shuffle.sorter import Combine, Sorter
+from raymr.tasks import digits
 from raymr.tasks.aggregation import Aggregation
 from raymr.tasks.layout import KEY, Layout, aggregates_of, named_columns
 from raymr.tasks.mapping import partition_of
@@ -23,6 +24,7 @@ from raymr.tasks.program import TaskOutput, one_shape
 from raymr.tasks.steps import reduce_records, reduce_tables
 from raymr.tasks.task import Task
 
+_ORIGIN = f"{HIDDEN}origin"
 _MOST_SAMPLES = 200_000
 _FETCH_SHARE = 5
 """Fetching counts as a fifth of a reduce task's progress, and reducing as the rest."""
@@ -41,22 +43,26 @@ def run_ranges(task: Task) -> None:
 
 def run_reduce(task: Task) -> None:
     """Reduces one partition."""
-    job, maps = task.job, task.outputs_of(task.stage.reads)
-    _check_columns(task, maps)
+    job, piped = task.job, task.stage.piped
+    # A piped task gets each map's output as that map ends, so all are there once it has fetched.
+    maps = [] if piped else task.outputs_of(task.stage.reads)
     layout = Layout(job, task.program.sources(task.stage.link))
     aggregation = Aggregation(job, layout) if aggregates_of(job) else None
     within = aggregation.by_distinct + layout.by_value if aggregation else layout.by_value
-    tables = _fetch(task, maps, layout)
-    if job.sort_values and job.reducer is not None and _may_differ(maps):
-        tables = _first_keys(slabs(_sort(task, tables, layout.by_key), layout.by_key))
-    combine = aggregation.combine if aggregation and not job.sort_values else None
-    tables = _sort(task, tables, layout.by_key + within, combine)
+    tables = _receive(task, maps) if piped else _fetch(task, maps, layout)
+    arrival = Ordering(((_ORIGIN, False),) * piped)
+    if job.sort_values and job.reducer is not None and (piped or _may_differ(maps)):
+        tables = _first_keys(slabs(_sort(task, tables, layout.by_key + arrival), layout.by_key))
+    combine = aggregation.combine if aggregation and not job.sort_values and not piped else None
+    tables = _sort(task, tables, layout.by_key + within + arrival, combine)
     if job.partitioner is not None and job.reducer is not None:
         tables = map(partial(_check_partition, task), slabs(tables, layout.by_key))
     if aggregation:
         batches = aggregation.reduce(tables, task.program.budget)
     elif job.reducer is None:
-        batches = map(partial(_restored, layout, one_shape(m.shape for m in maps)), tables)
+        batches = map(
+            partial(_restored, layout, cache(lambda: one_shape(m.shape for m in maps))), tables
+        )
     elif isinstance(job.reducer, Batched):
         call = task.call("reducer", job.reducer)
         batches = reduce_tables(call, slabs(tables, layout.by_key), layout, job.reducer.size)
@@ -69,6 +75,7 @@ def run_reduce(task: Task) -> None:
 
 def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.RecordBatch]:
     assert task.stage.reads is not None
+    _check_maps(task, maps)
     ranged = task.job.sort and task.stage.partitions > 1
     spans = task.outputs_of(task.stage.reads + 1)[0].spans if ranged else None
     span = spans[task.index] if spans else Span.of_partition(task.index)
@@ -80,6 +87,16 @@ def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.Re
         task.output.tally.received_records += table.num_rows
         yield table
         task.progress.tick(chunk.size // _FETCH_SHARE)
+
+
+def _receive(task: Task, maps: list[TaskOutput]) -> Iterator[pa.RecordBatch]:
+    """Tables come from all maps at once, so each row carries the number of its map."""
+    assert task.stage.reads is not None
+    for origin, table in task.pipes[task.stage.reads].receive(task.index, maps, task.progress.tick):
+        task.output.tally.received_records += table.num_rows
+        task.progress.total += table.nbytes
+        yield table.append_column(_ORIGIN, pa.array(np.full(table.num_rows, origin, np.int32)))
+    _check_maps(task, maps)
 
 
 def _sort(
@@ -102,7 +119,10 @@ def _sort(
     task.output.tally.spilled_bytes += sorter.spilled
 
 
-def _restored(layout: Layout, shape: Shape | None, table: pa.RecordBatch) -> Batch:
+def _restored(
+    layout: Layout, find_shape: Callable[[], Shape | None], table: pa.RecordBatch
+) -> Batch:
+    shape = find_shape()
     assert shape is not None
     table = layout.restore(table)
     return Batch(shape, table if shape is Shape.ROW else table.select(COLUMNS[shape]))
@@ -137,7 +157,8 @@ def _check_partition(task: Task, slab: Slab) -> pa.RecordBatch:
     return slab.table
 
 
-def _check_columns(task: Task, maps: list[TaskOutput]) -> None:
+def _check_maps(task: Task, maps: list[TaskOutput]) -> None:
+    digits.check([output.census for output in maps])
     seen = {name for output in maps for name in output.columns}
     if any(output.tally.shuffled_records for output in maps):
         for name in named_columns(task.job):

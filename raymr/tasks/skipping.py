@@ -46,7 +46,8 @@ class Skipper:
         if batch.origin is None or (problem := batch.origin.unreadable) is None:
             return True
         if self.count >= self._limit:
-            raise InputError(f"{batch.place(0).text}: {problem}. {self._one_too_many()}")
+            excess = f" {self._one_too_many()}" if self._limit else ""
+            raise InputError(f"{batch.place(0).text}: {problem}.{excess}")
         self._add(batch, 0, batch.records()[0], problem)
         return False
 

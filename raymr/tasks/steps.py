@@ -90,6 +90,9 @@ def map_tables(
                 yield from output if skipper is None else list(output)
                 return
             except Exception as error:
+                if isinstance(error, KeyError) and batch.origin.loose:
+                    names = show(batch.table().schema.names)
+                    error.add_note(f"The file has the columns {names}. columns= respells them.")
                 if skipper is None or not skipper.may_take(error):
                     raise
                 if len(batch) == 1 and not skipper.takes(error, batch, 0, batch.records()[0]):

@@ -2,21 +2,23 @@
 
 import inspect
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
-from raymr.formats.parts import FORMATS, PartWriter
+from raymr.formats.parts import PartWriter
 from raymr.job import Batched, Job
 from raymr.records.batch import Batch
 from raymr.records.tables import slices
 from raymr.scheduling.messages import Assignment
 from raymr.shuffle.partitioning import Ranges
+from raymr.shuffle.pipes import Pipes
 from raymr.shuffle.segments import SegmentWriter
 from raymr.tasks.blame import Blame
+from raymr.tasks.foldering import write_folders
 from raymr.tasks.layout import Layout
 from raymr.tasks.program import Program, StagePlan, TaskOutput, one_shape
 from raymr.tasks.progress import Progress
@@ -32,6 +34,8 @@ class Task:
     progress: Progress
     instances: dict[type, Any]
     """The worker's instances of the job's classes."""
+    pipes: Mapping[int, Pipes]
+    """The queues that each piped map stage writes to."""
     output: TaskOutput = field(default_factory=TaskOutput)
 
     @property
@@ -78,7 +82,7 @@ class Task:
         """What writes parts of the job's named output."""
         program = self.program
         assert program.output is not None
-        return PartWriter(FORMATS[program.output_format], program.output.work, program.budget)
+        return PartWriter(program.form, program.output.work, program.budget)
 
     def write(self, batches: Iterable[Batch]) -> None:
         """Writes the records that end a job: as a part of the output, or else as a segment."""
@@ -89,6 +93,17 @@ class Task:
             if len(first):
                 break
         tables = self._tables(chain([] if first is None else [first], filter(len, stream)))
+        if self.stage.publishes and self.program.form.partition_by:
+            if first is not None:
+                self.output.parts = write_folders(
+                    self.part_writer(),
+                    first.shape,
+                    tables,
+                    self.program.scratch,
+                    self.output.labels,
+                    self.progress.tick,
+                )
+            return
         if self.stage.publishes:
             self.output.parts = [
                 [] if first is None else self.part_writer().write(first.shape, tables)

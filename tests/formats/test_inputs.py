@@ -164,7 +164,7 @@ def test_a_file_that_changes_under_the_job_is_an_error():
         write("in", b"longer\n")
 
     with pytest.raises(InputError, match="in changed while the job ran"):
-        raymr.run(Job(grow), raymr.read_text(write("in")))
+        raymr.run(Job(grow), raymr.read_text(write("in", b"a\n")))
 
 
 def test_a_small_input_makes_several_tasks_a_worker_and_many_files_are_packed():

@@ -29,7 +29,7 @@ def spec(name="job", maps=1, partitions=1, workers=9, **settings):
         StageSpec("reduce", [b""] * partitions, (MAP,)),
         StageSpec("commit", [b""], (MAP, REDUCE), exclusive=True),
     )
-    return JobSpec(name, stages, workers, **settings)
+    return JobSpec(name, stages, {"": workers}, **settings)
 
 
 class Trace:

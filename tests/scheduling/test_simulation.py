@@ -30,7 +30,7 @@ def random_job(chance):
         needs = tuple(range(maps, len(stages)))
         stages.append(StageSpec("reduce", [b""] * chance.randint(1, 4), needs))
     stages.append(StageSpec("commit", [b""], tuple(range(len(stages))), exclusive=True))
-    return JobSpec("job", tuple(stages), chance.randint(1, 4), backup_after=BACKUP_AFTER)
+    return JobSpec("job", tuple(stages), {"": chance.randint(1, 4)}, backup_after=BACKUP_AFTER)
 
 
 class Storm(Cluster):
@@ -93,6 +93,8 @@ class Storm(Cluster):
     def on_assigned(self, name, attempt):
         task = (attempt.stage, attempt.task, attempt.basis)
         starts = self.started.setdefault(task, {})
+        if (name, self.waiting[name].turn) in starts:
+            return  # A worker that thaws asks again, and gets the same answer.
         rivals = [
             began
             for (other, turn), began in starts.items()
@@ -101,7 +103,7 @@ class Storm(Cluster):
         # After a fault in the network, the disk or the coordinator, a rival may be a leftover.
         if rivals and self.network == Network() and not self.epoch and not self.deleted:
             assert self.now - min(rivals) >= BACKUP_AFTER, "a second attempt came early"
-        starts.setdefault((name, self.waiting[name].turn), self.now)
+        starts[name, self.waiting[name].turn] = self.now
 
     def on_journaled(self, entry):
         self.follow(entry, replaying=False)

@@ -198,7 +198,7 @@ class Pool:
     # The workers.
 
     def _staff(self) -> None:
-        wanted = max((client.order.spec.workers for client in self._clients.values()), default=0)
+        wanted = max((client.order.spec.crews[""] for client in self._clients.values()), default=0)
         spares = [member for member in self._members.values() if member.spare]
         for _ in range(wanted - (len(self._members) - len(spares))):
             self._hire(spare=False)

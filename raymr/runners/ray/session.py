@@ -6,6 +6,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,6 +17,7 @@ from raymr.runners.execution import Execution
 from raymr.runners.shipping import ship
 from raymr.scheduling.messages import Failure
 from raymr.scheduling.status import Status
+from raymr.settings import resolve
 
 if TYPE_CHECKING:
     from raymr.runners.ray.pool import Pool
@@ -88,7 +90,7 @@ class _Session:
 
         self._runners = [*(r for r in self._runners if not r.ended.is_set()), runner]
         try:
-            pool = self._connect(address)
+            pool = self.connect(address)
         except UsageError as error:
             runner.fail(Failure(str(error), "usage"))
             return
@@ -125,7 +127,7 @@ class _Session:
                 with suppress(Exception):
                     self._drop()
 
-    def _connect(self, address: str | None) -> "Pool":
+    def connect(self, address: str | None) -> "Pool":
         import ray
 
         from raymr.runners.ray import start
@@ -167,6 +169,20 @@ class _Session:
             ray.shutdown()
         if own is not None:
             own.clear()
+
+
+def ensure_ray() -> None:
+    """Starts or joins Ray as a job would. Left to itself, Ray would start with no safeguards."""
+    session, done = _session(), Future[Any]()
+
+    def connect() -> None:
+        try:
+            done.set_result(session.connect(resolve({}).address))
+        except Exception as error:
+            done.set_exception(error)
+
+    session.later(connect)
+    done.result()
 
 
 def _connection() -> Any:

@@ -1,0 +1,92 @@
+"""The flags that say how input is read, and the source that they make."""
+
+import argparse
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import raymr
+from raymr.errors import UsageError
+from raymr.settings import flag_of
+
+if TYPE_CHECKING:
+    from raymr import Result, Source
+
+_FORMATS = ("text", "files", "csv", "jsonl", "parquet")
+_BY_EXTENSION = {
+    "csv": "csv",
+    "tsv": "csv",
+    "jsonl": "jsonl",
+    "ndjson": "jsonl",
+    "parquet": "parquet",
+    "pq": "parquet",
+}
+
+
+def _list(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _types(text: str) -> Any:
+    return str if text == "str" else dict(pair.rpartition("=")[::2] for pair in _list(text))
+
+
+def _sign(text: str) -> str:
+    return "\t" if text in ("tab", "\\t") else text
+
+
+_OPTIONS: dict[str, tuple[Any, str, str]] = {
+    "encoding": (str, "NAME", "of text input (default: utf-8)"),
+    "errors": (str, "WAY", "what to do with bytes that do not decode, such as replace"),
+    "limit": (int, "N", "read only the first records"),
+    "columns": (_list, "A,B", "read only these columns of CSV or Parquet"),
+    "types": (_types, "A=int,B=float", "the types of CSV columns, or str for all"),
+    "delimiter": (_sign, "SIGN", "between CSV cells (default: found from the file)"),
+    "quote": (str, "SIGN", "around CSV cells; empty for none"),
+    "decimal": (str, "SIGN", "the decimal mark in CSV: . or ,"),
+    "skip_rows": (int, "N", "lines before the CSV header (default: any title)"),
+    "names": (_list, "A,B", "the columns of CSV that has no header"),
+}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Gives a parser the flags."""
+    group = parser.add_argument_group("input")
+    group.add_argument("--input-format", choices=_FORMATS, help="default: by extension, else text")
+    for name, (kind, shown, meaning) in _OPTIONS.items():
+        group.add_argument(flag_of(name), type=kind, metavar=shown, help=meaning)
+
+
+def source(
+    inputs: Sequence[str], arguments: argparse.Namespace, alone: bool = True
+) -> "Source | Result":
+    """The source for some inputs. Unless it is `alone`, a flag may be meant for another."""
+    from raymr.formats.manifest import is_output
+
+    if "-" in inputs:
+        raise UsageError("A task may run twice, so it cannot read stdin. Save it to a file first.")
+    chosen = arguments.input_format
+    if chosen is None and len(inputs) == 1 and is_output(inputs[0]):
+        chosen = "result"
+    read = getattr(raymr, f"read_{(chosen := chosen or _format_of(inputs))}")
+    given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
+    for name in given.keys() - inspect.signature(read).parameters.keys():
+        if alone:
+            what = "an earlier output" if chosen == "result" else f"{chosen} input"
+            raise UsageError(f"{flag_of(name)} does not apply to {what}. See --input-format.")
+        del given[name]
+    made: Source | Result = read(inputs[0] if chosen == "result" else inputs, **given)
+    return made
+
+
+def _format_of(inputs: Sequence[str]) -> str:
+    from raymr.formats.compression import unpacked_name
+    from raymr.formats.listing import Listing
+
+    names = (unpacked_name(file.name).lower() for file in Listing(inputs).files())
+    kinds = sorted({_BY_EXTENSION.get(name.rpartition(".")[2], "text") for name in names})
+    if len(kinds) > 1:
+        raise UsageError(
+            f"Some inputs are {kinds[0]} and some are {kinds[1]}. Name one with --input-format."
+        )
+    return kinds[0] if kinds else "text"

@@ -1,0 +1,151 @@
+"""Values as the cells of a text file, and back.
+
+The manifest has the columns' types, so a cell needs no quotes to say that it is text.
+"""
+
+import datetime
+import io
+import json
+import re
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymr.errors import JobError
+from raymr.records.columns import EMPTY_TUPLE, builtin, is_tuple, string_parts, to_column, to_python
+
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
+_UNESCAPES = {escape.encode(): text.encode() for text, escape in _ESCAPES.items()}
+_ESCAPE_TABLE = str.maketrans(_ESCAPES)
+_ESCAPED = re.compile(rb"\\(?:x[0-9a-f]{2}|[\\tnr])")
+
+
+def texts(column: pa.Array) -> pa.Array:
+    """Each value as text with no tab or line ending in it. A null stays null."""
+    if pa.types.is_integer(column.type) or column.type == pa.date32():
+        return column.cast(pa.string())
+    if column.type != pa.string():
+        found = [None if builtin(value) is None else _cell(value) for value in to_python(column)]
+        return to_column(found).cast(pa.string())
+    # Arrow's search is slow, and nearly all text has nothing to escape.
+    data = string_parts(column)[1].to_pybytes()
+    for text, escape in _ESCAPES.items():
+        if text.encode() in data:
+            column = pc.replace_substring(column, text, escape)
+    return column
+
+
+def values(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The column that `texts` made these from."""
+    if pa.types.is_integer(kind) or kind in (pa.float64(), pa.date32()):
+        return cells.cast(kind)
+    if kind == pa.string() and b"\\" not in string_parts(cells)[1].to_pybytes():
+        return cells
+    found = cells.view(pa.binary()).to_pylist()
+    return pa.array([None if cell is None else _value(cell, kind) for cell in found], kind)
+
+
+def joined(cells: list[pa.Array], separator: str) -> pa.Buffer:
+    """The lines that have these cells."""
+    cells = [*cells[:-1], pc.binary_join_element_wise(cells[-1], "", "\n")]
+    return string_parts(pc.binary_join_element_wise(*cells, separator) if cells[1:] else cells[0])[
+        1
+    ]
+
+
+def lines_of(stream: pa.NativeFile, start: int, stop: int, size: int) -> Iterator[list[bytes]]:
+    """A range of the lines of a file, about `size` bytes at a time."""
+    file = io.BufferedReader(stream, 1 << 16)
+    next(islice(file, start, start), None)
+    while start < stop and (lines := file.readlines(size)[: stop - start]):
+        start += len(lines)
+        yield lines
+
+
+def check_types(schema: pa.Schema, format: str) -> None:
+    """Refuses the types that would not read back from text."""
+    for name, kind in zip(schema.names, schema.types):
+        if not _reads_back(kind):
+            raise JobError(f"{format} cannot hold the column {name!r}, of {kind}. Convert it.")
+
+
+def _cell(value: Any) -> str:
+    value = builtin(value)
+    if isinstance(value, tuple | list | Mapping | np.ndarray):
+        return json.dumps(to_json(value), ensure_ascii=False)
+    if isinstance(value, bytes):
+        for text, escape in _ESCAPES.items():
+            value = value.replace(text.encode(), escape.encode())
+        return str(value.decode("utf-8", "backslashreplace"))
+    if isinstance(value, datetime.timedelta):
+        micros = value // datetime.timedelta(microseconds=1)
+        value = Decimal(micros * 1000 + getattr(value, "nanoseconds", 0)).scaleb(-9).normalize()
+    text = format(value, "f") if isinstance(value, Decimal) else str(value)
+    return text.translate(_ESCAPE_TABLE).encode("utf-8", "backslashreplace").decode()
+
+
+def to_json(value: Any, *kept: type) -> Any:
+    """A value in JSON's own types, and any that are `kept`. All else becomes text."""
+    value = builtin(value)
+    if isinstance(value, Mapping):
+        return {_name(key): to_json(item, *kept) for key, item in value.items()}
+    if isinstance(value, tuple | list | np.ndarray):
+        return [to_json(item, *kept) for item in value]
+    return value if isinstance(value, (str, int, float, type(None), *kept)) else _cell(value)
+
+
+def _name(key: Any) -> str:
+    return key if isinstance(key, str) else _cell(key)
+
+
+def _value(cell: bytes, kind: pa.DataType) -> Any:
+    types = pa.types
+    if types.is_nested(kind):
+        return from_json(json.loads(cell), kind)
+    cell = _ESCAPED.sub(lambda m: _UNESCAPES.get(m[0]) or bytes.fromhex(m[0][2:].decode()), cell)
+    if types.is_binary(kind) or types.is_fixed_size_binary(kind):
+        return cell
+    text = cell.decode()
+    if types.is_string(kind):
+        return text
+    if types.is_integer(kind) or types.is_floating(kind):
+        return int(text) if types.is_integer(kind) else float(text)
+    if types.is_duration(kind):
+        return int(Decimal(text).scaleb(3 * ("s", "ms", "us", "ns").index(kind.unit)))
+    if types.is_time(kind):
+        return datetime.time.fromisoformat(text)
+    if types.is_timestamp(kind) and kind.unit != "ns":  # Arrow reads no seconds in an offset.
+        return datetime.datetime.fromisoformat(text)
+    if types.is_decimal(kind):
+        return Decimal(text)
+    return pa.scalar(text).cast(kind).as_py()
+
+
+def from_json(value: Any, kind: pa.DataType) -> Any:
+    """What `to_json` was given, in the form that `pa.array` takes for this type."""
+    if value is None or kind == EMPTY_TUPLE:
+        return value if value is None else {}
+    if isinstance(value, str):  # What JSON has no form for, such as a date or a tuple as a key.
+        return value if kind == pa.string() else _value(value.encode(), kind)
+    if pa.types.is_map(kind):
+        return [
+            (from_json(k, kind.key_type), from_json(v, kind.item_type)) for k, v in value.items()
+        ]
+    if pa.types.is_struct(kind):
+        items = value if is_tuple(kind) else [value[name] for name in kind.names]
+        return tuple(from_json(item, field.type) for item, field in zip(items, kind))
+    if isinstance(value, list):
+        return [from_json(item, kind.value_type) for item in value]
+    return float(value) if pa.types.is_floating(kind) else value
+
+
+def _reads_back(kind: pa.DataType) -> bool:
+    odd = isinstance(kind, pa.BaseExtensionType | pa.UnionType) or pa.types.is_interval(kind)
+    if odd or kind == pa.time64("ns"):
+        return False
+    return all(_reads_back(kind.field(i).type) for i in range(kind.num_fields))

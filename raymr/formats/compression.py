@@ -1,0 +1,50 @@
+"""Compressed text files, which are known by their extension."""
+
+import bz2
+import gzip
+import io
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
+_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
+_GZIP_LEVEL = 4
+"""Twice as fast as the usual 6, and a twentieth larger."""
+
+
+def codec_of(name: str) -> str | None:
+    """Arrow's name for the compression of a file, if it has any."""
+    return _CODECS.get(name.rpartition(".")[2].lower()) if "." in name else None
+
+
+def unpacked_name(name: str) -> str:
+    """A file's name without the extension of its compression."""
+    return name.rpartition(".")[0] if codec_of(name) else name
+
+
+def unpacking(stream: pa.NativeFile, name: str) -> pa.NativeFile:
+    """The contents of the file of this name. Closing them closes the stream."""
+    codec = codec_of(name)
+    return stream if codec is None or not stream.size() else pa.CompressedInputStream(stream, codec)
+
+
+def packing(file: BinaryIO, compression: str | None) -> Any:
+    """A stream that compresses into a file. Closing it leaves the file open."""
+    if compression == "gzip":
+        return gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0)
+    if compression == "bzip2":
+        return bz2.BZ2File(file, "wb")
+    lent = _Lent(file)
+    return pa.CompressedOutputStream(lent, "zstd") if compression == "zstd" else lent
+
+
+class _Lent(io.RawIOBase):
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return self._file.write(data)

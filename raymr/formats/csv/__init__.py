@@ -1,0 +1,1 @@
+"""Reads CSV as people save it."""

@@ -1,0 +1,46 @@
+"""What the user says about a CSV file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from raymr.errors import UsageError, describe
+from raymr.formats.csv.types import column_type
+from raymr.formats.encoding import Encoding
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `read_csv`. None leaves one to be found from the file."""
+
+    encoding: Encoding
+    delimiter: str | None
+    quote: str | None
+    decimal: str
+    skip_rows: int | None
+    names: tuple[str, ...] | None
+    columns: tuple[str, ...] | None
+    types: Mapping[str, Any]
+    all_text: bool
+    """Whether the user has said that every column is meant as text."""
+
+    def __post_init__(self) -> None:
+        for name, given in {"delimiter": self.delimiter, "quote": self.quote}.items():
+            single = isinstance(given, str) and len(given) == 1 and given.isascii()
+            if given is not None and (not single or given in "\0\r\n" or given.isalnum()):
+                raise UsageError(f"{name}= takes one ASCII sign, not {describe(given)}.")
+        if self.quote is not None and self.quote in (self.delimiter, " "):
+            raise UsageError("quote= cannot be the delimiter or a space.")
+        if self.decimal not in (".", ","):
+            raise UsageError(f'decimal= takes "." or ",", not {describe(self.decimal)}.')
+        if self.skip_rows is not None and (type(self.skip_rows) is not int or self.skip_rows < 0):
+            raise UsageError(f"skip_rows= takes a number of lines, not {describe(self.skip_rows)}.")
+
+
+def column_types(given: object) -> dict[str, Any]:
+    """The types by column name, checked."""
+    if given is None or given is str:
+        return {}
+    if not isinstance(given, Mapping) or not all(isinstance(name, str) for name in given):
+        raise UsageError(f'types= takes a dict, such as {{"amount": int}}, not {describe(given)}.')
+    return {name: column_type(name, kind) for name, kind in given.items()}

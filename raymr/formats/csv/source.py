@@ -1,0 +1,198 @@
+"""CSV files as a source. A row belongs to the split that holds the newline byte before it."""
+
+import codecs
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from raymr.errors import InputError, choices
+from raymr.formats import blocks
+from raymr.formats.blocks import SCAN, Extent, byte_splits, line_start, newlines, too_long
+from raymr.formats.csv.header import Header, read_header
+from raymr.formats.csv.options import Options
+from raymr.formats.csv.parsing import Parser
+from raymr.formats.csv.quoting import Dialect
+from raymr.formats.listing import FileSource, InputFile, Listing, opened
+from raymr.formats.source import Demand, Piece, Reader, Split
+from raymr.records.batch import Batch, Place, Shape
+from raymr.records.rows import spelling
+from raymr.shuffle.budget import Budget
+
+_FILES_CHECKED_AHEAD = 16
+
+
+class CsvSource(FileSource):
+    """The rows of CSV files. Each file has its own header and dialect."""
+
+    shape = Shape.ROW
+
+    def __init__(self, listing: Listing, options: Options) -> None:
+        super().__init__(listing, options)
+        self._csv = options
+
+    def column_names(self, named: tuple[str, ...]) -> list[str] | None:
+        files, reading = self._listing.files(), self._reading(Demand(1, named=named))
+        parsers = map(reading.parser, files[:_FILES_CHECKED_AHEAD])
+        names = [n for p in parsers for n in p.names if p.wanted is None or n in p.wanted]
+        return list(dict.fromkeys(names)) if names and len(files) <= _FILES_CHECKED_AHEAD else None
+
+    def typed_columns(self, named: tuple[str, ...]) -> frozenset[str] | None:
+        types = tuple(self._csv.types)
+        respelt = [name for name in (*named, *(self._csv.columns or ())) if spelling(name, types)]
+        return None if self._csv.all_text else frozenset([*types, *respelt])
+
+    def may_hide_numbers(self) -> bool:
+        return not self._csv.all_text and str not in self._csv.types.values()
+
+    def splits(self, demand: Demand) -> list[Split]:
+        return byte_splits(self._listing.files(), self._csv.encoding, demand)
+
+    def reader(self, demand: Demand) -> Reader:
+        return self._reading(demand).read
+
+    def _reading(self, demand: Demand) -> "_Reading":
+        options = replace(self._csv, encoding=self._csv.encoding.for_demand(demand))
+        if options.decimal == ",":
+            untyped = [n for n in demand.summed if spelling(n, tuple(options.types)) is None]
+            options = replace(options, types={**dict.fromkeys(untyped, Decimal), **options.types})
+        named = (*demand.named, *(options.columns or ()), *options.types)
+        reading = _Reading(self._listing.stores, options, named, (), demand.columns)
+        first = next((file for file in self._listing.files() if file.size), None)
+        return replace(reading, usual=tuple(reading.parser(first).names)) if first else reading
+
+
+@dataclass(frozen=True)
+class _Reading:
+    stores: list[Any]
+    options: Options
+    named: tuple[str, ...]
+    usual: tuple[str, ...]
+    """The first file's names. Other files' take that spelling, unless the job has its own."""
+    needed: tuple[str, ...] | None
+
+    def read(self, split: Split, budget: Budget) -> Iterator[Batch]:
+        for piece in split:
+            parser = self.parser(piece.file)
+            if not parser.names or (extent := self._extent(piece, parser.header)) is None:
+                continue
+            skip, any_rows = 0 if extent.start else parser.header.lines, False
+            for text, weight, line in _whole_rows(extent, parser.header, skip, budget.batch):
+                yield from parser.batches(text, weight, partial(_locate, extent, line))
+                any_rows = True
+            if not any_rows and not extent.start:
+                yield from parser.batches("", 0, extent.place)
+
+    def parser(self, file: InputFile) -> Parser:
+        header, options = read_header(self.stores, file, self.options, self.named), self.options
+        own = tuple(name or f"column{n}" for n, name in enumerate(header.names, 1))
+        if len(set(own)) < len(own):
+            raise InputError(f"{file.name} has a column with no name. Name them all with names=.")
+        renames: dict[str | None, str] = {}
+        for name in (*self.named, *self.usual):
+            renames.setdefault(spelling(name, own), name)
+        names = [renames.get(name, name) for name in own]
+
+        def find(name: str, option: str) -> str:
+            if (found := spelling(name, tuple(names))) is None and names:
+                raise InputError(
+                    f"{file.name} has no column {name!r}, which {option} names. "
+                    + choices(name, names)
+                )
+            return found or name
+
+        # Of several files, not each need have every column. A slip shows in the first.
+        typed = [n for n in options.types if not self.usual or spelling(n, tuple(names))]
+        types = {find(name, "types="): options.types[name] for name in typed}
+        chosen = options.columns and [find(name, "columns=") for name in options.columns]
+        return Parser(
+            file.name, header, options, names, types, chosen if self.needed is None else self.needed
+        )
+
+    def _extent(self, piece: Piece, header: Header) -> Extent | None:
+        file, encoding = piece.file, self.options.encoding
+        whole = Extent(self.stores, file, encoding, 0, file.size)
+        if (piece.start, piece.stop) == (0, file.size):
+            return whole
+        # In Shift JIS and its like, the second byte of a character may be a sign from "@" up.
+        signs = header.dialect.delimiter + (header.dialect.quote or "")
+        plain = max(signs) < "@" or codecs.lookup(encoding.name).name == "utf-8"
+        if not (plain and header.has_newlines):
+            return None if piece.start else whole
+        with opened(self.stores, file) as stream:
+            floor = _end_of_lines(stream, header.lines)
+            start = piece.start and _row_start(stream, header.dialect, floor, piece.start)
+            stop = max(start, _row_start(stream, header.dialect, max(floor, start), piece.stop))
+        return replace(whole, start=start, stop=stop) if start < stop else None
+
+
+def _end_of_lines(stream: pa.NativeFile, count: int) -> int:
+    size = SCAN
+    while len(lines := (data := stream.read_at(size, 0)).splitlines(keepends=True)) <= count:
+        if len(data) < size:
+            break
+        size *= 4
+    bom = len(codecs.BOM_UTF8) if data.startswith(codecs.BOM_UTF8) else 0
+    return max(bom, sum(map(len, lines[:count])))
+
+
+def _row_start(stream: pa.NativeFile, dialect: Dialect, floor: int, offset: int) -> int:
+    """Where the first row starts after the byte at `offset`. One starts at `floor`."""
+    size: int = stream.size()
+    if offset < floor:
+        return floor
+    start = line_start(stream, offset, size) or size
+    if start == size or not dialect.is_open_at(lambda a, b: stream.read_at(b - a, a), floor, start):
+        return start
+    limit = min(size, start + 4 * blocks.LONGEST_RECORD)
+    while start < limit and (stop := line_start(stream, start + SCAN, limit) or limit):
+        if len(ends := dialect.row_ends(stream.read_at(stop - start, start), is_open=True)):
+            return start + int(ends[0])
+        start = stop
+    return size
+
+
+def _whole_rows(
+    extent: Extent, header: Header, skip: int, size: int
+) -> Iterator[tuple[str, int, int]]:
+    """Blocks of whole rows, each with its weight and the number of its first line."""
+    dialect, ending = header.dialect, 10 if header.has_newlines else 13
+    unfinished: list[str] = []
+    line, weight, held = skip, 0, 0
+    for text, more in extent.lines(size, translate=False):
+        weight += more
+        if skip:
+            head = list(islice(io.StringIO(text, newline=""), skip))
+            text, skip = text[sum(map(len, head)) :], skip - len(head)
+        end = len(text)
+        if unfinished or (dialect.quote and dialect.quote in text):
+            data = text.encode("utf-8", "surrogatepass")
+            if unfinished or dialect.is_open_at(partial(_slice, data), 0, len(data)):
+                ends = dialect.row_ends(data, bool(unfinished), ending)
+                end = len(data[: ends[-1]].decode("utf-8", "surrogatepass")) if len(ends) else 0
+        if end:
+            yield (rows := "".join([*unfinished, text[:end]])), weight, line
+            line, unfinished, weight, held = line + _count_lines(rows), [], 0, 0
+        if end < len(text):
+            unfinished.append(text[end:])
+            if (held := held + len(text) - end) > blocks.LONGEST_RECORD:
+                raise too_long(extent.place(line), "A quote that opens there may never close.")
+    if unfinished:
+        yield "".join(unfinished), weight, line
+
+
+def _slice(data: bytes, start: int, stop: int) -> bytes:
+    return data[start:stop]
+
+
+def _count_lines(text: str) -> int:
+    return newlines(text) + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def _locate(extent: Extent, first: int, line: int) -> Place:
+    return extent.place(first + line)

@@ -1,0 +1,89 @@
+"""Applies the `filter=` of a Parquet source: to folders, to row groups, and then to rows."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from raymr.errors import InputError, UsageError, describe
+from raymr.formats import hive
+from raymr.records.batch import Batch
+from raymr.records.columns import HIDDEN
+from raymr.records.foreign import adopt
+from raymr.records.tables import table_of, visible
+
+_ROW = f"{HIDDEN}row"
+
+
+def expression(given: Any) -> Any:
+    """A filter as an Arrow expression, or None."""
+    if given is None or isinstance(given, pc.Expression):
+        return given
+    with suppress(ValueError, TypeError, IndexError, pa.ArrowException):
+        if isinstance(given, list):
+            return pq.filters_to_expression(given)
+    raise UsageError(
+        'filter= takes an expression, such as pyarrow.compute.field("x") > 1, or a list such as '
+        f'[("x", ">", 1)], not {describe(given)}.'
+    )
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """An expression, and the columns that it reads."""
+
+    expression: Any
+    schema: pa.Schema
+
+    @classmethod
+    def on(cls, expression: Any, schema: pa.Schema) -> "RowFilter":
+        """The filter for rows of a schema. Arrow does not tell its columns, so each is tried."""
+        empty = pa.table(next(adopt(schema.empty_table())))
+        try:
+            empty.filter(expression)
+        except (pa.ArrowException, TypeError) as error:
+            reason = str(error).splitlines()[0]
+            raise UsageError(f"The filter {expression} does not fit the input: {reason}") from None
+        for name in [
+            n for n in empty.column_names if n not in str(expression)
+        ] + empty.column_names:
+            with suppress(pa.ArrowException, KeyError):
+                empty.drop_columns(name).filter(expression)
+                empty = empty.drop_columns(name)
+        return cls(expression, empty.schema)
+
+    def row_groups(self, store: Any, path: str, labels: pa.Schema) -> list[int]:
+        """The row groups that its folders and its statistics do not rule out."""
+        from pyarrow import dataset
+
+        fragment = dataset.ParquetFileFormat().make_fragment(path, store)
+        own = fragment.physical_schema.names
+        row = hive.with_labels(table_of({}, 1), path, labels).to_pylist()[0]
+        known = pc.scalar(True)
+        for name in (name for name in labels.names if name not in own):
+            value = row.get(name)
+            known &= pc.field(name).is_null() if value is None else pc.field(name) == value
+        # Statistics leave NaN out, so they cannot rule out a row group of floats.
+        if not any(map(pa.types.is_floating, self.schema.types)):
+            with suppress(pa.ArrowException):
+                labelled = dataset.ParquetFileFormat().make_fragment(path, store, known)
+                return [g.id for g in labelled.subset(self.expression, self.schema).row_groups]
+        return list(range(fragment.num_row_groups))
+
+    def apply(self, batch: Batch) -> Batch:
+        """The rows that pass. A column that a file lacks is null."""
+        table, origin = batch.table(), batch.origin
+        assert origin is not None
+        own = visible(table)
+        tested = {f.name: own.get(f.name, pa.nulls(len(table), f.type)) for f in self.schema}
+        try:
+            kept = pa.table(tested | {_ROW: np.arange(len(table))}).filter(self.expression)
+        except pa.ArrowException as error:
+            raise InputError(f"the filter does not fit it: {str(error).splitlines()[0]}") from None
+        rows = kept[_ROW].to_numpy()
+        passed = replace(origin, locate=lambda n: origin.locate(int(rows[n])), records=len(rows))
+        return Batch(batch.shape, table if len(rows) == len(table) else table.take(rows), passed)

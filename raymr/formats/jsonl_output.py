@@ -1,0 +1,129 @@
+"""JSON Lines as an output.
+
+What JSON can say is written as it is, so a field may be missing or vary in type. The schema
+matters only for the rest, such as dates and tuples, which it restores.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymr.errors import JobError, describe
+from raymr.formats import cells
+from raymr.formats.format import LineFormat, Sheet
+from raymr.records.columns import EMPTY_TUPLE, is_tuple, list_parts, to_python
+from raymr.records.plain import common_schema, has_pickles, plain_column
+from raymr.records.tables import columns_of, from_rows, table_of, to_rows, visible
+
+ANY = pa.json_()
+"""The type of a column of JSON values that have no one type."""
+_encode = msgspec.json.Encoder(decimal_format="number").encode_lines
+_decode = msgspec.json.Decoder().decode_lines
+_decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode_lines
+
+
+class JsonFormat(LineFormat):
+    """One object for each record."""
+
+    extension = ".jsonl"
+    uniform = False
+
+    def common_schema(self, schemas: Iterable[pa.Schema]) -> pa.Schema:
+        kinds: dict[str, pa.DataType] = {}
+        for field in (field for schema in schemas for field in schema):
+            kinds[field.name] = _common(field.name, kinds.get(field.name, field.type), field.type)
+        return pa.schema(kinds)
+
+    def render(self, sheet: Sheet, tables: Iterator[pa.RecordBatch]) -> Iterator[Any]:
+        for table in tables:
+            kinds, typed = {}, {}
+            for name, column in visible(table).items():
+                if has_pickles(column.type) and all(map(_is_json, to_python(column))):
+                    kinds[name] = ANY
+                    continue
+                _check_finite(name, column := plain_column(name, column))
+                kinds[name], typed[name] = column.type, column
+            cells.check_types(pa.schema({n: c.type for n, c in typed.items()}), "JSON")
+            sheet.schema = self.common_schema([sheet.schema, pa.schema(kinds)])
+            rows = to_rows(table_of(columns_of(table) | typed, len(table)))
+            for name in [name for name, kind in kinds.items() if not _is_native(kind)]:
+                for row in (row for row in rows if name in row):
+                    row[name] = cells.to_json(row[name], Decimal)
+            yield _encode(rows)
+
+    def read(
+        self, stream: pa.NativeFile, sheet: Sheet, start: int, stop: int
+    ) -> Iterator[pa.RecordBatch]:
+        typed = [field for field in sheet.schema if not _is_native(field.type)]
+        for lines in cells.lines_of(stream, start, stop, sheet.budget.batch):
+            rows = _decode(data := b"".join(lines))
+            exact = _decode_exactly(data) if any(_has_decimal(f.type) for f in typed) else rows
+            for field in typed:
+                given = [cells.from_json(row.get(field.name), field.type) for row in exact]
+                for row, value in zip(rows, to_python(pa.array(given, field.type))):
+                    if field.name in row:
+                        row[field.name] = value
+            yield from_rows(rows)
+
+
+def _common(name: str, a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    try:
+        kind = common_schema([pa.schema({name: a}), pa.schema({name: b})]).field(0).type
+    except JobError:
+        if _is_native(a) and _is_native(b):
+            return ANY
+        raise
+    if _has_decimal(kind) < (_has_decimal(a) or _has_decimal(b)):
+        raise JobError(f"The column {name!r} has both decimals and floats. Convert them to one.")
+    return kind
+
+
+def _inner(kind: pa.DataType) -> list[pa.DataType]:
+    return [kind.field(index).type for index in range(kind.num_fields)]
+
+
+def _is_native(kind: pa.DataType) -> bool:
+    """Whether values of this type are the same after a trip through JSON."""
+    types = pa.types
+    if types.is_map(kind):
+        return kind.key_type == pa.string() and _is_native(kind.item_type)
+    if types.is_nested(kind):
+        return not is_tuple(kind) and kind != EMPTY_TUPLE and all(map(_is_native, _inner(kind)))
+    simple = kind in (ANY, pa.null(), pa.bool_(), pa.string())
+    return bool(simple or types.is_integer(kind) or types.is_floating(kind))
+
+
+def _has_decimal(kind: pa.DataType) -> bool:
+    return pa.types.is_decimal(kind) or any(map(_has_decimal, _inner(kind)))
+
+
+def _is_json(value: Any, depth: int = 200) -> bool:
+    if isinstance(value, dict):
+        names = all(type(name) is str and _is_json(name) for name in value)
+        return depth > 0 and names and all(_is_json(item, depth - 1) for item in value.values())
+    if type(value) is list:
+        return depth > 0 and all(_is_json(item, depth - 1) for item in value)
+    if type(value) is str:
+        return value.isascii() or value.encode("utf-8", "replace").decode() == value
+    return math.isfinite(value) if type(value) is float else type(value) in (int, bool, type(None))
+
+
+def _check_finite(name: str, column: pa.Array) -> None:
+    kind = column.type
+    if pa.types.is_floating(kind):
+        odd = column.filter(pc.invert(pc.is_finite(column.cast(pa.float64()))))
+        if len(odd):
+            raise JobError(
+                f"JSON cannot hold {describe(odd[0].as_py())}, in the column {name!r}. "
+                "Convert it to None, or use another format."
+            )
+    elif pa.types.is_map(kind):
+        _check_finite(name, list_parts(column)[1])
+    elif pa.types.is_nested(kind) and not pa.types.is_union(kind):
+        for inner in column.flatten() if pa.types.is_struct(kind) else [column.flatten()]:
+            _check_finite(name, inner)

@@ -1,0 +1,63 @@
+"""Writes a task's records into Hive-style folders, one file at a time, within the budget."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, groupby, pairwise
+from operator import itemgetter
+
+import pyarrow as pa
+
+from raymr.formats.hive import folder_for
+from raymr.formats.parts import PartFile, PartWriter
+from raymr.records.batch import Shape
+from raymr.records.plain import plain
+from raymr.records.tables import HAS, columns_of, table_of
+from raymr.shuffle.budget import Budget
+from raymr.shuffle.ordering import Ordering
+from raymr.shuffle.slabs import slabs
+from raymr.shuffle.sorter import Sorter
+
+
+def write_folders(
+    writer: PartWriter,
+    shape: Shape,
+    tables: Iterable[pa.RecordBatch],
+    scratch: str,
+    seen: set[str],
+    tick: Callable[[], None],
+) -> list[list[PartFile]]:
+    """The files for each folder. `seen` gets the folders' columns that some record has."""
+    names = writer.form.partition_by
+    ordering = Ordering(tuple((name, False) for name in names))
+    # The task's own sort may still hold its share of the memory.
+    sorter = Sorter(ordering, Budget(writer.budget.total // 2), scratch, tick=tick)
+    for table in tables:
+        columns = columns_of(table)
+        seen.update(columns.keys() & names)
+        missing = {name: pa.nulls(len(table)) for name in names if name not in columns}
+        sorter.add(table_of(columns | missing, len(table)))
+    parts = []
+    for _, numbered in groupby(_groups(sorter.sorted(), ordering, tick), itemgetter(0)):
+        group = map(itemgetter(1), numbered)
+        first = next(group)
+        labels = plain(first.select(names).slice(0, 1))
+        rest = (_without(table, names) for table in chain([first], group))
+        folder, files = folder_for(labels, names), writer.write(shape, rest)
+        parts.append([replace(file, folder=folder, labels=labels.schema) for file in files])
+    return parts
+
+
+def _groups(
+    tables: Iterable[pa.RecordBatch], ordering: Ordering, tick: Callable[[], None]
+) -> Iterator[tuple[int, pa.RecordBatch]]:
+    number = 0
+    for slab in slabs(tables, ordering):
+        for start, stop in pairwise([*slab.starts.tolist(), len(slab.table)]):
+            number += bool(start) or not slab.continues
+            tick()
+            yield number, slab.table.slice(start, stop - start)
+
+
+def _without(table: pa.RecordBatch, names: tuple[str, ...]) -> pa.RecordBatch:
+    kept = {n: c for n, c in columns_of(table).items() if n.removeprefix(HAS) not in names}
+    return table_of(kept, len(table))
