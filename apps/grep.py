@@ -5,12 +5,15 @@ import pyarrow.compute as pc
 
 import raymr
 
+# isort: split
+from raymr.apps.wordcount import text_of  # type: ignore[import-not-found,unused-ignore]
+
 
 def job(pattern: str, ignore_case: bool = False, invert: bool = False) -> raymr.Job:
     """Keeps the lines that match PATTERN (RE2 syntax) or, with --invert, those that do not."""
 
     def matching(lines: pa.Table) -> pa.Table:
-        found = pc.match_substring_regex(lines["text"], pattern, ignore_case=ignore_case)
+        found = pc.match_substring_regex(text_of(lines), pattern, ignore_case=ignore_case)
         return lines.filter(pc.invert(found) if invert else found)
 
     try:

@@ -6,7 +6,8 @@ import pyarrow as pa
 
 import raymr
 
-from .wordcount import find_words
+# isort: split
+from raymr.apps.wordcount import find_words  # type: ignore[import-not-found,unused-ignore]
 
 
 def postings(lines: pa.Table) -> pa.Table:

@@ -10,9 +10,22 @@ WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 BLANKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256))
 
 
+def text_of(lines: pa.Table) -> pa.ChunkedArray:
+    """The text in a table of lines, or of rows with a `text` column."""
+    if "text" not in lines.column_names:
+        raise raymr.InputError(
+            f"This app needs lines, or rows with a 'text' column, and got {lines.column_names}. "
+            "To read a file as lines, add --input-format text."
+        )
+    kind = lines["text"].type
+    if kind not in (pa.string(), pa.large_string(), pa.null()):
+        raise raymr.InputError(f"The 'text' column must hold text, and it holds {kind}.")
+    return lines["text"].cast(pa.string())
+
+
 def find_words(lines: pa.Table) -> pa.Array:
     """The words in a table of lines. Arrow splits ASCII; only the rest needs the slow pattern."""
-    text = " ".join(lines["text"].drop_null().to_pylist()).encode().translate(BLANKS)
+    text = " ".join(text_of(lines).drop_null().to_pylist()).encode().translate(BLANKS)
     tokens = pc.ascii_split_whitespace(pa.array([text.strip().decode()])).flatten()
     plain = pc.and_(pc.string_is_ascii(tokens), pc.not_equal(tokens, ""))
     others = WORD.findall(" ".join(tokens.filter(pc.invert(plain)).to_pylist()))

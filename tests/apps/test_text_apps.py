@@ -1,6 +1,8 @@
-"""wordcount, indexer, grep and sort, against answers in plain Python."""
+"""wordcount, indexer, grep, sort and tfidf, against answers in plain Python."""
 
+import math
 import re
+import runpy
 import unicodedata
 from collections import Counter
 
@@ -8,7 +10,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from raymr.apps import grep, indexer, sort, wordcount
+from raymr.apps import grep, indexer, sort, tfidf, wordcount
 
 import raymr
 
@@ -110,3 +112,41 @@ def test_sort_of_rows_keeps_the_order_of_equal_ones():
 @pytest.mark.parametrize("job", [wordcount.job, indexer.job, grep.job(""), sort.job()])
 def test_an_empty_file_is_an_empty_input(books, job):
     assert list(raymr.run(job, raymr.read_text("empty.txt"), "out")) == []
+
+
+@pytest.mark.parametrize("job", [wordcount.job, indexer.job, grep.job("")])
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [({"body": "a"}, r"'text' column, and got \['body'\]"), ({"text": 1}, "it holds int64")],
+)
+def test_rows_without_text_are_refused(job, row, problem):
+    with pytest.raises(raymr.JobError, match=problem):
+        raymr.run(job, raymr.from_items([row]))
+
+
+@pytest.mark.parametrize(("split_size", "top"), [(None, None), (16, 2)])
+def test_tfidf(books, split_size, top, monkeypatch):
+    if split_size:
+        monkeypatch.setenv("RAYMR_SPLIT_SIZE", str(split_size))
+    counts = {name: found for name, text in BOOKS.items() if (found := Counter(words_in(text)))}
+    expected = []
+    for name, found in counts.items():
+        rows = []
+        for word, count in found.items():
+            rarity = math.log(len(counts) / sum(word in other for other in counts.values()))
+            score = count / found.total() * rarity
+            rows.append({"document": name, "word": word, "count": count, "tfidf": score})
+        expected += sorted(rows, key=lambda row: (-row["tfidf"], row["word"]))[:top]
+
+    assert list(tfidf.job(books, top)) == expected
+
+
+def test_tfidf_of_no_words_and_of_no_files(books):
+    assert list(tfidf.job(raymr.read_text(["empty.txt", "numbers.txt"]))) == []
+    with pytest.raises(raymr.JobError, match="needs files"):
+        tfidf.job(raymr.from_items([{"text": "a"}]))
+
+
+@pytest.mark.parametrize("app", [grep, indexer, tfidf])
+def test_an_app_loads_as_a_file_outside_its_package(app):
+    assert "job" in runpy.run_path(app.__file__)

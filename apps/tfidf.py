@@ -1,0 +1,47 @@
+"""Weighs the words of each file: their share of its words, times ln(files / files with them)."""
+
+import math
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+import raymr
+
+# isort: split
+from raymr.apps.wordcount import find_words  # type: ignore[import-not-found,unused-ignore]
+
+Row = dict[str, Any]
+
+
+def occurrences(lines: pa.Table) -> pa.Table:
+    if (path := raymr.context().path) is None:
+        raise raymr.InputError("tfidf takes each file as a document, so it needs files as input.")
+    words, counts = find_words(lines).value_counts().flatten()
+    return pa.table({"word": words, "document": pa.repeat(path, len(words)), "count": counts})
+
+
+def job(source: Any, top: int | None = None) -> raymr.Result:
+    """Gives each file's words by falling TF-IDF, or only its TOP best."""
+    if top is not None and top < 1:
+        raise raymr.UsageError(f"--top must be 1 or more, not {top}.")
+
+    def weigh(word: str, found: Iterator[tuple[str, int]]) -> Iterator[Row]:
+        counts = dict(found)
+        rarity = math.log(len(lengths.value) / len(counts))
+        for document, count in counts.items():
+            score = count / lengths.value[document] * rarity
+            yield {"document": document, "word": word, "count": count, "tfidf": score}
+
+    def best(document: str, rows: Iterator[Row]) -> Iterator[Row]:
+        return ({"document": document} | row for row in islice(rows, top))
+
+    total = raymr.Sum("count")
+    counting = raymr.Job(raymr.batched(occurrences), {"count": total}, key=("word", "document"))
+    weighing = raymr.Job(reducer=weigh, key="word", value=("document", "count"))
+    ranking = raymr.Job(reducer=best, key="document", sort=True, sort_values=("-tfidf", "word"))
+    with raymr.run(counting, source) as counted:
+        measuring = raymr.Job(reducer=total, key="document")
+        lengths = raymr.broadcast(raymr.run(measuring, counted).to_dict())
+        return raymr.run([weighing, ranking], counted)
