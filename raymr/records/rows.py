@@ -36,6 +36,12 @@ class Row(dict[str, Any]):
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or spelling(name, tuple(self)) is not None
 
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(spelling(name, tuple(self)) or name)
+
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        return super().setdefault(spelling(name, tuple(self)) or name, default)
+
     def get(self, name: str, default: Any = None) -> Any:
         try:
             return self[name]

@@ -20,7 +20,8 @@ from raymr.shuffle import folds
 from raymr.shuffle.grouping import Groups
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-_NUMBER_LIKE = r"^\s*[+-]?([0-9][0-9,]*\.?[0-9,]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\s*$"
+_NUMBER_LIKE = r"^\s*[+-]?[$€£]?([0-9][0-9,]*\.?[0-9,]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\s*[%€]?\s*$"
+_MISSING = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "-", "?", " ")
 _DIGITS = 9
 _POWERS = 10 ** np.arange(_DIGITS + 1)
 
@@ -30,6 +31,8 @@ class NotANumber(JobError):
 
     def __init__(self, index: int, text: str) -> None:
         hint = ' If "," is its decimal mark, read it with decimal=",".' * ("," in text)
+        if hint and "." in text:
+            hint = " Separators of thousands are not read. Take them out, or parse it in a mapper."
         super().__init__(f"Sum and Mean take numbers, not {describe(text)}.{hint}")
         self.index = index
 
@@ -44,11 +47,14 @@ def without_blanks(column: pa.Array) -> pa.Array:
 
 
 def count_numbers(column: pa.Array) -> tuple[int, int]:
-    """How many of the texts in a column look like numbers, and how many are not empty."""
+    """How many of the texts in a column look like numbers, and how many are not missing."""
     offsets, data = string_parts(column := column.drop_null())
     rows = np.flatnonzero(offsets[1:] > offsets[:-1])
-    likely = rows[np.frombuffer(data, np.uint8)[offsets[rows]] <= ord("9")]
-    return pc.match_substring_regex(column.take(likely), _NUMBER_LIKE).true_count, len(rows)
+    firsts = np.frombuffer(data, np.uint8)[offsets[rows]]
+    likely = rows[(firsts <= ord("9")) | (firsts == "£".encode()[0]) | (firsts == "€".encode()[0])]
+    numbers = pc.match_substring_regex(column.take(likely), _NUMBER_LIKE).true_count
+    short = rows[offsets[rows + 1] - offsets[rows] <= max(map(len, _MISSING))]
+    return numbers, len(rows) - pc.is_in(column.take(short), pa.array(_MISSING)).true_count
 
 
 def split(column: pa.Array) -> tuple[pa.Array, pa.Array]:

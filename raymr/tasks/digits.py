@@ -61,9 +61,12 @@ def check(censuses: Sequence[Census]) -> None:
             harm = (
                 "match none of the other source's numbers" if user == _JOIN else "put 10 before 9"
             )
+            # The parts of a mapper's pairs are not columns that types= could name.
+            column = "COLUMN" if name in ("key", "value") else name
             raise InputError(
-                f"{name!r} holds numbers as CSV text, so {user} would {harm}. Give the column a "
-                f'type, as in types={{"{name}": int}} (--types {name}=int), or str to keep text.'
+                f"{name!r} holds numbers as CSV text, so {user} would {harm}. Give its CSV "
+                f'column a type, as in types={{"{column}": int}} (--types {column}=int), or str to '
+                "keep text."
             )
 
 

@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, pairwise
+from itertools import chain, islice, pairwise
 from typing import Any
 
 from raymr.errors import InputError, show
@@ -35,6 +35,8 @@ class Header:
     lines: int
     """How many lines come before the first row."""
     has_newlines: bool
+    found_after: int | None = None
+    """How many lines come before the header, unless the user has said how the file is laid out."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Line:
     stop: int
     cells: list[str]
     error: str | None = None
+
+    @property
+    def as_names(self) -> tuple[str, ...]:
+        """The names that it gives as a header."""
+        return tuple(cell.strip().lstrip("\ufeff") for cell in self.cells)
 
     @property
     def filled(self) -> list[int]:
@@ -99,9 +106,10 @@ def read_header(
     if (strict and any(encoding.problems(row.cells))) or "\0" in "".join(row.cells):
         for _ in Extent(stores, file, replace(encoding, errors="strict"), 0, file.size).lines(SCAN):
             break
-    names = tuple(cell.strip().lstrip("\ufeff") for cell in row.cells)
+    names = row.as_names
     _check_names(f"{file.name}, line {skipped + row.start + 1}", names)
-    return Header(dialect, names, skipped + row.stop, has_newlines)
+    found_after = skipped + row.start if options.skip_rows is None else None
+    return Header(dialect, names, skipped + row.stop, has_newlines, found_after)
 
 
 def _sample(text: str, dialect: Dialect) -> list[Line]:
@@ -150,13 +158,15 @@ def _scores(text: str, dialects: list[Dialect]) -> dict[Dialect, float]:
 
 
 def _is_spaced(text: str, dialect: Dialect) -> bool:
-    """Whether every delimiter has a space after it."""
+    """Whether the delimiters have a space after them: all in the first row, and most below."""
     if dialect.delimiter == " " or f"{dialect.delimiter} " not in text:
         return False
     rows, bare = _sample(text, dialect), _sample(text, replace(dialect, spaced=True))
     if [len(row.cells) for row in rows] != [len(row.cells) for row in bare]:
         return len({len(row.cells) for row in bare}) < len({len(row.cells) for row in rows})
-    return all(cell[:1] in (" ", "") for row in rows for cell in row.cells[1:])
+    spaces = [[cell[0] == " " for cell in row.cells[1:] if cell] for row in rows]
+    first, every = next(filter(None, spaces), []), list(chain.from_iterable(spaces))
+    return all(first) and 2 * sum(every) > len(every)
 
 
 def _header_row(file: InputFile, rows: list[Line], skipped: int, named: tuple[str, ...]) -> Line:
@@ -190,8 +200,8 @@ def _header_row(file: InputFile, rows: list[Line], skipped: int, named: tuple[st
         return header
     first, other = skipped + rows[0].start, skipped + header.start
     raise InputError(
-        f"{file.name}, line {other + 1}: it has {len(header.cells)} cells and line {first + 1} has "
-        f"{len(rows[0].cells)}, and either may be the header. Say how many lines come before the "
+        f"{file.name}, line {other + 1}: either this or line {first + 1} may be the header. Say "
+        "how many lines come before the "
         f"header with skip_rows={first} or skip_rows={other} (--skip-rows)."
     )
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from raymr.formats.csv.header import Header, Line, parse
 from raymr.formats.csv.options import Options
+from raymr.formats.csv.totals import is_totals, may_end_in_totals
 from raymr.formats.csv.types import convert
 from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.columns import Numbers, string_parts, to_column
@@ -30,7 +31,9 @@ class Parser:
     types: dict[str, Any]
     wanted: Sequence[str] | None
 
-    def batches(self, text: str, weight: int, place: Callable[[int], Place]) -> Iterator[Batch]:
+    def batches(
+        self, text: str, weight: int, place: Callable[[int], Place], ends_file: bool = False
+    ) -> Iterator[Batch]:
         """The rows of a block. `place` gives the place of one of its lines."""
         lines = cache(lambda: list(parse(text, self.header.dialect)))
         texts = cache(lambda: io.StringIO(text, newline="").readlines())
@@ -55,8 +58,36 @@ class Parser:
                 columns[name] = column
             elif (filled := pc.not_equal(column, "")).true_count:
                 columns[name], columns[HAS + name] = pc.if_else(filled, column, None), filled
+        if self.header.found_after is not None and rows:
+            if (
+                ends_file
+                and may_end_in_totals(text, self.header.dialect)
+                and is_totals(lines()[-1])
+            ):
+                problems[rows - 1] = self._doubt("this last row seems to hold totals")
+            for index in self._repeated_headers(cells, lines):
+                problems[index] = self._doubt("it repeats the header")
         origin = Origin(lambda n: place(lines()[n].start), rows, weight, [self.file], loose=True)
         return Batch(Shape.ROW, table_of(columns, rows), origin).sift(sorted(problems.items()), raw)
+
+    def _repeated_headers(
+        self, cells: dict[int, pa.Array], lines: Callable[[], list[Line]]
+    ) -> list[int]:
+        """Files that were joined end to end have them. In a lone column, one may be a value."""
+        if sum(map(bool, names := self.header.names)) < 2:
+            return []
+        column = max(cells, key=lambda n: (bool(names[n]), n))
+        likely = pc.equal(cells[column], names[column])
+        if not column:
+            likely = pc.or_(likely, pc.equal(cells[0], f"\ufeff{names[0]}"))
+        found = pc.indices_nonzero(likely).to_pylist()
+        return [n for n in found if lines()[n].as_names == names]
+
+    def _doubt(self, what: str) -> str:
+        return (
+            f"{what}. Leave it out with skip_bad_records= (--skip-bad-records) or, if it is a "
+            f"record, give skip_rows={self.header.found_after} (--skip-rows) to read every row"
+        )
 
     @cached_property
     def _read(self) -> list[int]:
@@ -109,8 +140,9 @@ class Parser:
                 )
             elif len(line.cells) < width or "".join(line.cells[width:]).strip():
                 problems[index] = (
-                    f"it has {len(line.cells)} cells between {self.header.dialect.delimiter!r}, "
-                    f"and the header has {width}. Mend it, or check delimiter= and skip_rows="
+                    f"it has {len(line.cells)} cell{'s' * (len(line.cells) > 1)} and the header "
+                    f"has {width}, split at {self.header.dialect.delimiter!r}. "
+                    "Mend it, or check delimiter= and skip_rows="
                 )
             rows.append([""] * width if index in problems else line.cells)
         return {n: _text([row[n] for row in rows]) for n in self._read}, problems

@@ -45,13 +45,17 @@ class Dialect:
             offset, size = start + (start > floor), min(4 * size, _LONGEST_LOOK)
         return is_open
 
-    def row_ends(self, data: bytes, is_open: bool, ending: int = _LF) -> Numbers:
+    def row_ends(self, data: bytes, is_open: bool, lone_cr: bool = False) -> Numbers:
         """The offsets after each line ending that is not within quotes, in whole lines."""
         runs, toggles = self._runs(data)
         counts = np.cumsum(toggles)
         since = counts - np.maximum.accumulate(np.where(toggles, -int(is_open), counts))
         states = np.concatenate([[is_open], since % 2 == 1])
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ending)
+        values = np.frombuffer(data, np.uint8)
+        endings = values == _LF
+        if lone_cr and b"\r" in data:
+            endings |= (values == _CR) & ~np.append(endings[1:], False)
+        ends = np.flatnonzero(endings)
         return np.asarray(ends[~states[np.searchsorted(runs, ends)]] + 1)
 
     def is_strict(self, data: bytes) -> bool:

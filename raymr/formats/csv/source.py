@@ -18,6 +18,7 @@ from raymr.formats.csv.header import Header, read_header
 from raymr.formats.csv.options import Options
 from raymr.formats.csv.parsing import Parser
 from raymr.formats.csv.quoting import Dialect
+from raymr.formats.csv.totals import Block, is_blank, with_last
 from raymr.formats.listing import FileSource, InputFile, Listing, opened
 from raymr.formats.source import Demand, Piece, Reader, Split
 from raymr.records.batch import Batch, Place, Shape
@@ -82,8 +83,11 @@ class _Reading:
             if not parser.names or (extent := self._extent(piece, parser.header)) is None:
                 continue
             skip, any_rows = 0 if extent.start else parser.header.lines, False
-            for text, weight, line in _whole_rows(extent, parser.header, skip, budget.batch):
-                yield from parser.batches(text, weight, partial(_locate, extent, line))
+            dialect = parser.header.dialect
+            whole_rows = _whole_rows(extent, parser.header, skip, budget.batch)
+            for (text, weight, line), last in with_last(whole_rows, dialect):
+                ends_file = last and _is_blank_after(extent, dialect)
+                yield from parser.batches(text, weight, partial(_locate, extent, line), ends_file)
                 any_rows = True
             if not any_rows and not extent.start:
                 yield from parser.batches("", 0, extent.place)
@@ -131,6 +135,13 @@ class _Reading:
         return replace(whole, start=start, stop=stop) if start < stop else None
 
 
+def _is_blank_after(extent: Extent, dialect: Dialect) -> bool:
+    if extent.stop == extent.file.size:
+        return True
+    rest = replace(extent, start=extent.stop, stop=extent.file.size)
+    return all(is_blank(block.decode("latin-1"), dialect) for block, _ in rest.blocks(SCAN))
+
+
 def _end_of_lines(stream: pa.NativeFile, count: int) -> int:
     size = SCAN
     while len(lines := (data := stream.read_at(size, 0)).splitlines(keepends=True)) <= count:
@@ -157,11 +168,9 @@ def _row_start(stream: pa.NativeFile, dialect: Dialect, floor: int, offset: int)
     return size
 
 
-def _whole_rows(
-    extent: Extent, header: Header, skip: int, size: int
-) -> Iterator[tuple[str, int, int]]:
+def _whole_rows(extent: Extent, header: Header, skip: int, size: int) -> Iterator[Block]:
     """Blocks of whole rows, each with its weight and the number of its first line."""
-    dialect, ending = header.dialect, 10 if header.has_newlines else 13
+    dialect = header.dialect
     unfinished: list[str] = []
     line, weight, held = skip, 0, 0
     for text, more in extent.lines(size, translate=False):
@@ -173,7 +182,7 @@ def _whole_rows(
         if unfinished or (dialect.quote and dialect.quote in text):
             data = text.encode("utf-8", "surrogatepass")
             if unfinished or dialect.is_open_at(partial(_slice, data), 0, len(data)):
-                ends = dialect.row_ends(data, bool(unfinished), ending)
+                ends = dialect.row_ends(data, bool(unfinished), lone_cr=True)
                 end = len(data[: ends[-1]].decode("utf-8", "surrogatepass")) if len(ends) else 0
         if end:
             yield (rows := "".join([*unfinished, text[:end]])), weight, line

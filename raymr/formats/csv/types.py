@@ -68,6 +68,14 @@ def column_type(name: str, given: Any) -> Any:
     )
 
 
+def _hint(cell: str, kind: Any, decimal: str | None) -> str:
+    if kind in (datetime.date, datetime.datetime):
+        return ". Dates are read as 2024-12-31. Parse any other form in a mapper"
+    if decimal and "," in cell and "." in cell:
+        return ". Separators of thousands are not read. Take them out, or parse it in a mapper"
+    return '. If "," is its decimal mark, give decimal=","' * (decimal == "." and "," in cell)
+
+
 def convert(name: str, cells: pa.Array, kind: Any, decimal: str) -> tuple[pa.Array, dict[int, str]]:
     """The typed column, with nulls for empty cells, and what is wrong with each that is bad."""
     if kind is str:
@@ -90,8 +98,6 @@ def convert(name: str, cells: pa.Array, kind: Any, decimal: str) -> tuple[pa.Arr
         except (ValueError, KeyError):
             values.append(None)
             cell, wanted = cells[index].as_py(), getattr(kind, "__name__", kind)
-            hint = '. If "," is its decimal mark, give decimal=","' * (
-                numeric and decimal == "." and "," in cell
-            )
+            hint = _hint(cell, kind, decimal if numeric else None)
             problems[index] = f"{show(cell)} in the column {name!r} is not of type {wanted}{hint}"
     return (pa.array(values, arrow) if kind is arrow else to_column(values)), problems
