@@ -32,6 +32,9 @@ class Broadcast(Generic[T]):
     @cached_property
     def value(self) -> T:
         """The object. Its arrays are read-only, and the workers of a node share their memory."""
+        return self._load()
+
+    def _load(self) -> T:
         view = memoryview(self.data)
         (count,) = struct.unpack_from("<Q", view)
         edges = struct.unpack_from(f"<{count + 1}Q", view, 8)
@@ -40,7 +43,10 @@ class Broadcast(Generic[T]):
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        _sent.get({})[self.digest] = self
+        if (sent := _sent.get(None)) is None:
+            # A resume must compare the object: the bytes of a set differ between processes.
+            return broadcast, (self._load(),)
+        sent[self.digest] = self
         return _received, (self.digest,)
 
 
@@ -81,9 +87,7 @@ def receiving(fetch: Callable[[str], str]) -> Iterator[None]:
 
 
 def _received(digest: str) -> Broadcast[Any]:
-    if (fetch := _fetch.get(None)) is None:
-        raise UsageError("A broadcast cannot be a record or part of one. Use it in the job's code.")
-    with open(fetch(digest), "rb") as file:
+    with open(_fetch.get()(digest), "rb") as file:
         received: Broadcast[Any] = Broadcast(
             digest, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         )

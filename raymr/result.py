@@ -128,7 +128,8 @@ class Result:
     def to_pandas(self) -> Any:
         """The records as a pandas DataFrame."""
         try:
-            return self.to_arrow().to_pandas()
+            # Left to itself, Arrow rounds integers to floats if one of them is null.
+            return self.to_arrow().to_pandas(integer_object_nulls=True)
         except ImportError:
             raise UsageError("to_pandas needs pandas: pip install pandas.") from None
 

@@ -8,7 +8,17 @@ from contextvars import copy_context
 from itertools import count
 
 from raymr.runners.execution import Execution
-from raymr.scheduling.messages import Abort, Assignment, Event, Failure, Joined, Request, Submit
+from raymr.scheduling.messages import (
+    Abort,
+    Assignment,
+    Event,
+    Failed,
+    Failure,
+    Joined,
+    Lost,
+    Request,
+    Submit,
+)
 from raymr.scheduling.scheduler import Scheduler
 from raymr.shuffle.pipes import Pipes
 from raymr.tasks.attempt import LoadedJob
@@ -25,7 +35,8 @@ class ThreadRunner:
 
     def __init__(self, execution: Execution, queue_size: int) -> None:
         self._execution, self._scheduler = execution, Scheduler()
-        stages = execution.program.stages
+        stages, budget = execution.program.stages, execution.program.budget
+        queue_size = max(1, min(queue_size, budget.buffer // budget.chunk))
         self._pipes = {
             stage.reads: Pipes(stages[stage.reads].tasks, stage.tasks, queue_size)
             for stage in stages
@@ -110,6 +121,12 @@ class ThreadRunner:
                     return
                 self._busy[name] = turn, (progress := Progress(task.attempt))
             report = job.run(task, progress)
+            if isinstance(report, Lost):
+                # A second attempt would wait for ever for batches that the first took.
+                problem = (
+                    f"{job.last_error} The thread runner cannot rebuild it. Run the job again."
+                )
+                report = Failed(task.attempt, Failure(problem), final=True)
 
     def _handle(self, event: Event) -> None:
         self._scheduler.handle(event, now := time.monotonic())

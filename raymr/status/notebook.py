@@ -38,5 +38,6 @@ def bars(stages: Iterable[tuple[str, float, Sequence[str]]], note: str) -> str:
 
 
 def _text(value: object) -> str:
-    text = value[:_LONGEST_CELL] if isinstance(value, str) else show(value)
+    text = value if isinstance(value, str) else show(value)
+    text = text[:_LONGEST_CELL] + "..." * (len(text) > _LONGEST_CELL)
     return escape(text.encode("utf-8", "backslashreplace").decode())
