@@ -173,6 +173,16 @@ run_settings = st.fixed_dictionaries(
         "intermediate_format": st.sampled_from(["arrow", "parquet"]),
     }
 )
+thread_settings = st.fixed_dictionaries(
+    {
+        "runner": st.just("threads"),
+        "split_size": st.sampled_from([1, 300, None]),
+        "memory": st.sampled_from([4000, 10**8]),
+        "workers": st.sampled_from([3, 1]),
+        "queue_size": st.sampled_from([1, 4]),
+    }
+)
+any_settings = run_settings | thread_settings
 partition_counts = st.sampled_from([None, 1, 2, 7])
 
 

@@ -1,4 +1,4 @@
-"""Whole jobs give what a Python dict gives, for any types, splits, budget and partitions."""
+"""Whole jobs give what a Python dict gives, for any runner, types, splits, budget or parts."""
 
 import math
 from decimal import Decimal
@@ -33,19 +33,19 @@ def present(values):
     return [value for value in values if value is not None]
 
 
-@given(some.pairs(), some.run_settings, some.partition_counts, st.sampled_from([None, same]))
+@given(some.pairs(), some.any_settings, some.partition_counts, st.sampled_from([None, same]))
 def test_a_reducer_gets_each_key_once_with_its_values(pairs, settings, partitions, mapper):
     got = run(Job(mapper, listed, partitions=partitions), pairs, settings)
     assert exact(got if partitions == 1 else by_key(got)) == exact(oracle(pairs))
 
 
-@given(some.pairs(), some.run_settings, some.partition_counts, st.booleans())
+@given(some.pairs(), some.any_settings, some.partition_counts, st.booleans())
 def test_sort_is_total_and_stable(pairs, settings, partitions, descending):
     job = Job(sort=True, descending=descending, partitions=partitions)
     assert exact(run(job, pairs, settings)) == exact(by_key(pairs, descending))
 
 
-@given(some.pairs(), some.run_settings, some.partition_counts, st.booleans())
+@given(some.pairs(), some.any_settings, some.partition_counts, st.booleans())
 def test_a_combiner_changes_nothing(pairs, settings, partitions, descending):
     def wrap(pair):
         yield pair[0], [pair[1]]
@@ -57,13 +57,13 @@ def test_a_combiner_changes_nothing(pairs, settings, partitions, descending):
     assert exact(run(job, pairs, settings)) == exact(oracle(pairs, descending))
 
 
-@given(some.pairs(values=some.key_kinds), some.run_settings, st.sampled_from([listed, Collect()]))
+@given(some.pairs(values=some.key_kinds), some.any_settings, st.sampled_from([listed, Collect()]))
 def test_sort_values_orders_each_group(pairs, settings, reducer):
     got = run(Job(None, reducer, sort=True, sort_values=True), pairs, settings)
     assert exact(got) == exact([(key, sorted(values, key=rank)) for key, values in oracle(pairs)])
 
 
-@given(some.pairs(), some.run_settings, st.sampled_from([1, 2, 7]))
+@given(some.pairs(), some.any_settings, st.sampled_from([1, 2, 7]))
 def test_a_partitioner_places_each_key(pairs, settings, partitions):
     def place(key, partitions):
         return rank(key)[0] % partitions
@@ -82,7 +82,7 @@ ORDERING = {
 }
 
 
-@given(some.pairs(values=some.key_kinds), some.run_settings, some.partition_counts)
+@given(some.pairs(values=some.key_kinds), some.any_settings, some.partition_counts)
 def test_aggregates_that_count_and_order(pairs, settings, partitions):
     job = Job(None, {repr(a): a for a in ORDERING}, sort=True, partitions=partitions)
     expected = [
@@ -97,7 +97,7 @@ _exact_numbers = st.sampled_from([*_whole, st.decimals(-99, 99, places=2)])
 _halves = st.sampled_from([some.small, st.integers(-9, 9).map(lambda n: n / 2)])
 
 
-@given(st.sampled_from([_exact_numbers, _halves]), some.run_settings, st.data())
+@given(st.sampled_from([_exact_numbers, _halves]), some.any_settings, st.data())
 def test_sums_and_means(numbers, settings, data):
     pairs = data.draw(some.pairs(values=numbers | numbers.map(lambda kind: st.none() | kind)))
     got = run(Job(None, {"sum": Sum(), "mean": Mean()}, sort=True), pairs, settings)
@@ -113,7 +113,7 @@ def test_sums_and_means(numbers, settings, data):
         assert math.isclose(row["mean"], total / len(values))
 
 
-@given(some.pairs(values=some.key_kinds), some.run_settings, st.sampled_from([Min(), Max()]))
+@given(some.pairs(values=some.key_kinds), some.any_settings, st.sampled_from([Min(), Max()]))
 def test_an_aggregate_as_combiner(pairs, settings, aggregate):
     fold = ORDERING[aggregate]
     job = Job(None, lambda key, values: [(key, fold(values))], combiner=aggregate, sort=True)
@@ -137,7 +137,7 @@ def pick(row, columns):
 
 @given(
     rows(),
-    some.run_settings,
+    some.any_settings,
     st.sampled_from(["k", ("k",), ("j", "k"), ()]),
     st.sampled_from([None, "v", ("t", "v")]),
     st.sampled_from([None, same]),
@@ -153,7 +153,7 @@ def test_rows_with_key_and_value(rows, settings, key, value, mapper):
     assert seen(by_key(got)) == seen(oracle((pick(row, key), value_of(row)) for row in rows))
 
 
-@given(rows(), some.run_settings, some.partition_counts)
+@given(rows(), some.any_settings, some.partition_counts)
 def test_sorted_rows_keep_their_own_columns(rows, settings, partitions):
     job = Job(key=("j", "k"), sort=True, sort_values="-t", partitions=partitions)
     expected = sorted(rows, key=lambda row: rank(row.get("t")), reverse=True)
@@ -161,7 +161,7 @@ def test_sorted_rows_keep_their_own_columns(rows, settings, partitions):
     assert list(map(exact_row, run(job, rows, settings))) == list(map(exact_row, expected))
 
 
-@given(rows(), some.run_settings)
+@given(rows(), some.any_settings)
 def test_aggregates_of_columns(rows, settings):
     reducer = {"n": Count("v"), "t": CountDistinct("t"), "j": CountDistinct("j")}
     job = Job(key="k", value="v", reducer=reducer | {"top": Top(2, by="t")}, sort=True)
@@ -183,7 +183,7 @@ def test_aggregates_of_columns(rows, settings):
 
 @given(
     st.lists(st.dictionaries(st.sampled_from("abc"), st.sampled_from([None, 1, 1.0, 2]))),
-    some.run_settings,
+    some.any_settings,
 )
 def test_whole_rows_compare_by_their_columns_in_order_of_name(values, settings):
     def whole(value):
@@ -201,7 +201,7 @@ def test_whole_rows_compare_by_their_columns_in_order_of_name(values, settings):
 
 @given(
     some.pairs(st.just(st.none() | some.texts), st.just(some.small)),
-    some.run_settings,
+    some.any_settings,
     st.sampled_from([None, 1, 5]),
 )
 def test_a_batched_reducer_gets_whole_groups(pairs, settings, size):
@@ -214,7 +214,7 @@ def test_a_batched_reducer_gets_whole_groups(pairs, settings, size):
     assert run(job, pairs, settings) == oracle(pairs)
 
 
-@given(some.pairs(), some.run_settings, st.data())
+@given(some.pairs(), some.any_settings, st.data())
 def test_a_join_gives_sources_in_order(pairs, settings, data):
     cut = data.draw(st.integers(0, len(pairs)))
     sources = {
@@ -226,7 +226,7 @@ def test_a_join_gives_sources_in_order(pairs, settings, data):
     assert exact(by_key(raymr.run(job, sources, **settings))) == exact(oracle(tagged))
 
 
-@given(some.pairs(), some.run_settings, some.partition_counts)
+@given(some.pairs(), some.any_settings, some.partition_counts)
 def test_a_chain_hands_records_on_unchanged(pairs, settings, partitions):
     def spread(group):
         return [(group[0], value) for value in group[1]]
@@ -236,7 +236,7 @@ def test_a_chain_hands_records_on_unchanged(pairs, settings, partitions):
     assert exact(run(chain, pairs, settings)) == exact(expected)
 
 
-@given(st.integers(0, 15), some.run_settings, st.data())
+@given(st.integers(0, 15), some.any_settings, st.data())
 def test_arrow_columns_of_any_type_group_as_their_python_values(length, settings, data):
     keys = data.draw(some.arrays(some.KEY_TYPES, length))
     values = data.draw(some.arrays(some.ALL_TYPES, length))
