@@ -23,10 +23,13 @@ def unpacked_name(name: str) -> str:
     return name.rpartition(".")[0] if codec_of(name) else name
 
 
-def unpacking(stream: pa.NativeFile, name: str) -> pa.NativeFile:
-    """The contents of the file of this name. Closing them closes the stream."""
+def unpacking(stream: pa.NativeFile, name: str) -> Any:
+    """The contents of the file of this name. Reading damaged ones raises OSError or EOFError."""
     codec = codec_of(name)
-    return stream if codec is None or not stream.size() else pa.CompressedInputStream(stream, codec)
+    if codec is None or not stream.size():
+        return stream
+    # Arrow's bzip2 fails where one of several joined members ends without giving any bytes.
+    return bz2.BZ2File(stream) if codec == "bz2" else pa.CompressedInputStream(stream, codec)
 
 
 def packing(file: BinaryIO, compression: str | None) -> Any:

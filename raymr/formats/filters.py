@@ -60,17 +60,21 @@ class RowFilter:
         """The row groups that its folders and its statistics do not rule out."""
         from pyarrow import dataset
 
-        fragment = dataset.ParquetFileFormat().make_fragment(path, store)
-        own = fragment.physical_schema.names
+        parquet = dataset.ParquetFileFormat()
+        fragment = parquet.make_fragment(path, store)
+        own = fragment.physical_schema
         row = hive.with_labels(table_of({}, 1), path, labels).to_pylist()[0]
         known = pc.scalar(True)
-        for name in (name for name in labels.names if name not in own):
+        for name in (n for n in self.schema.names if n in labels.names and n not in own.names):
             value = row.get(name)
             known &= pc.field(name).is_null() if value is None else pc.field(name) == value
-        # Statistics leave NaN out, so they cannot rule out a row group of floats.
-        if not any(map(pa.types.is_floating, self.schema.types)):
-            with suppress(pa.ArrowException):
-                labelled = dataset.ParquetFileFormat().make_fragment(path, store, known)
+        with suppress(pa.ArrowException):
+            labelled = parquet.make_fragment(path, store, known)
+            folder = dataset.FileSystemDataset([labelled], self.schema, parquet, store)
+            if not list(folder.get_fragments(self.expression)):
+                return []
+            # Statistics leave NaN out, so they cannot rule out a row group of floats.
+            if not any(_has_floats(f.type) for f in own if f.name in self.schema.names):
                 return [g.id for g in labelled.subset(self.expression, self.schema).row_groups]
         return list(range(fragment.num_row_groups))
 
@@ -78,7 +82,7 @@ class RowFilter:
         """The rows that pass. A column that a file lacks is null."""
         table, origin = batch.table(), batch.origin
         assert origin is not None
-        own = visible(table)
+        own = {name: c for name, c in visible(table).items() if c.type != pa.null()}
         tested = {f.name: own.get(f.name, pa.nulls(len(table), f.type)) for f in self.schema}
         try:
             kept = pa.table(tested | {_ROW: np.arange(len(table))}).filter(self.expression)
@@ -87,3 +91,8 @@ class RowFilter:
         rows = kept[_ROW].to_numpy()
         passed = replace(origin, locate=lambda n: origin.locate(int(rows[n])), records=len(rows))
         return Batch(batch.shape, table if len(rows) == len(table) else table.take(rows), passed)
+
+
+def _has_floats(kind: pa.DataType) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_floating(kind) or any(map(_has_floats, inner))

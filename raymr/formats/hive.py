@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ from raymr.records.tables import columns_of, table_of
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_UNSAFE_IN_NAME = re.compile(r'^[._]|[\x00-\x1f\x7f/\\=%?*:"<>|\[\]]')
+"""As few as can be, since DuckDB decodes a folder's value but not its column's name."""
 
 
 def folder_for(table: pa.RecordBatch, names: Sequence[str]) -> str:
@@ -23,10 +26,10 @@ def folder_for(table: pa.RecordBatch, names: Sequence[str]) -> str:
         column = table.column(name)[:1]
         if pa.types.is_nested(column.type):
             raise JobError(f"partition_by cannot name a folder by {name!r}, of {column.type}.")
-        text = (column if column.type == pa.string() else cells.texts(column))[0].as_py()
+        text = _label(column)
         value = _NULL if text is None else _escaped(text) if text == _NULL else quote(text, safe="")
-        step = f"{_escaped(name) if name[0] in '._' else quote(name, safe='')}={value}"
-        if len(step) > _LONGEST_NAME:
+        step = f"{_UNSAFE_IN_NAME.sub(lambda sign: _escaped(sign[0]), name)}={value}"
+        if len(step.encode()) > _LONGEST_NAME:
             raise JobError(f"{show(text)} in {name!r} is too long for the name of a folder.")
         folder += f"{step}/"
     return folder
@@ -58,6 +61,15 @@ def with_labels(table: pa.RecordBatch, path: str, schema: pa.Schema) -> pa.Recor
         value = text if field.type == pa.string() else cells.values(text, field.type)
         columns[field.name] = pa.repeat(value[0], len(table))
     return table_of(columns, len(table)) if labels else table
+
+
+def _label(column: pa.Array) -> Any:
+    """1 and 1.0 get one folder, whichever of them a task has met."""
+    if pa.types.is_floating(column.type) and column[0].is_valid:
+        number = column[0].as_py()
+        if number.is_integer() and abs(number) <= 2**53:
+            return str(int(number))
+    return (column if column.type == pa.string() else cells.texts(column))[0].as_py()
 
 
 def _escaped(text: str) -> str:

@@ -17,11 +17,13 @@ from raymr.errors import JobError, describe
 from raymr.formats import cells
 from raymr.formats.format import LineFormat, Sheet
 from raymr.records.columns import EMPTY_TUPLE, is_tuple, list_parts, to_python
-from raymr.records.plain import common_schema, has_pickles, plain_column
+from raymr.records.plain import common_schema, common_type, has_pickles, plain_column
 from raymr.records.tables import columns_of, from_rows, table_of, to_rows, visible
 
 ANY = pa.json_()
 """The type of a column of JSON values that have no one type."""
+_MOST_BITS = 14_280
+"""Python converts no integer of over 4,300 digits."""
 _encode = msgspec.json.Encoder(decimal_format="number").encode_lines
 _decode = msgspec.json.Decoder().decode_lines
 _decode_exactly = msgspec.json.Decoder(float_hook=Decimal).decode_lines
@@ -43,8 +45,10 @@ class JsonFormat(LineFormat):
         for table in tables:
             kinds, typed = {}, {}
             for name, column in visible(table).items():
-                if has_pickles(column.type) and all(map(_is_json, to_python(column))):
-                    kinds[name] = ANY
+                if has_pickles(column.type) and all(map(_is_json, values := to_python(column))):
+                    # Their own type, if any, lets {} join dicts of dates in another batch.
+                    kind = common_type(values)
+                    kinds[name] = kind if kind is not None and _is_native(kind) else ANY
                     continue
                 _check_finite(name, column := plain_column(name, column))
                 kinds[name], typed[name] = column.type, column
@@ -110,7 +114,9 @@ def _is_json(value: Any, depth: int = 200) -> bool:
         return depth > 0 and all(_is_json(item, depth - 1) for item in value)
     if type(value) is str:
         return value.isascii() or value.encode("utf-8", "replace").decode() == value
-    return math.isfinite(value) if type(value) is float else type(value) in (int, bool, type(None))
+    if type(value) is int:
+        return value.bit_length() <= _MOST_BITS
+    return math.isfinite(value) if type(value) is float else type(value) in (bool, type(None))
 
 
 def _check_finite(name: str, column: pa.Array) -> None:

@@ -116,7 +116,7 @@ def opened(stores: list[FileSystem], file: InputFile) -> Iterator[pa.NativeFile]
     try:
         with store.open_input_file(file.path) as stream:
             yield stream
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, EOFError, pa.ArrowException) as error:
         _check_unchanged(store, file)
         errno = getattr(error, "errno", None)
         reason = os.strerror(errno) if errno else str(error).splitlines()[0]

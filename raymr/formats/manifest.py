@@ -18,7 +18,7 @@ from raymr.records.columns import HIDDEN
 NAME = "_SUCCESS"
 SKIPPED = "_SKIPPED.jsonl"
 VERSION = 1
-_PART_NAME = re.compile(r"([\w%.~-]+=[\w%.~-]*/)*part-\d{5,}(\.\w+)*")
+_PART_NAME = re.compile(r"([^/=\0]+=[\w%.~-]*/)*part-\d{5,}(\.\w+)*")
 
 
 @dataclass(frozen=True)

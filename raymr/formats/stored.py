@@ -191,7 +191,7 @@ def _read_parts(folder: str, manifest: Manifest, split: Split, budget: Budget) -
                 whole = (t.select(COLUMNS[shape]) if COLUMNS[shape] else t for t in whole)
                 sized = (s for table in whole for s in slices(table, 2 * budget.batch))
                 yield from numbered(sized, shape, path, piece)
-        except (InputError, OSError, ValueError, LookupError, pa.ArrowException) as error:
+        except (InputError, OSError, EOFError, ValueError, LookupError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
     if (now := read_manifest(folder)) is None or now.job != manifest.job:
         raise InputError(f"{folder} changed while it was read.")

@@ -69,6 +69,15 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(kinds)
 
 
+def common_type(values: Iterable[Any]) -> pa.DataType | None:
+    """The type to which all these values can be widened, if there is one."""
+    try:
+        kind = _common_of(map(_type_of, values))
+    except (_Misfit, RecursionError):
+        return None
+    return kind if _depth(kind) <= DEEPEST_TYPE else None
+
+
 def conform(table: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """Widens a plain table to a schema that `common_schema` gave."""
     if table.schema.equals(schema):

@@ -49,7 +49,8 @@ def visible(table: pa.RecordBatch) -> dict[str, pa.Array]:
 
 def check_column_name(name: object) -> None:
     """Refuses a name that user code cannot give a column."""
-    if not isinstance(name, str) or name.startswith(HIDDEN):
+    is_text = isinstance(name, str) and name.encode("utf-8", "replace").decode() == name
+    if not is_text or str(name).startswith(HIDDEN):
         raise JobError(f"A row's keys must be column names, not {describe(name)}.")
 
 

@@ -11,6 +11,7 @@ from raymr.errors import JobError, choices
 from raymr.formats.manifest import Manifest, Part
 from raymr.formats.parts import FORMATS
 from raymr.records.batch import COLUMNS, Shape
+from raymr.records.plain import common_schema
 from raymr.shuffle.segments import Segment, read_index
 from raymr.tasks.layout import Layout, aggregates_of
 from raymr.tasks.program import Tally, TaskOutput, one_shape
@@ -120,7 +121,9 @@ def _describe(task: Task, outputs: list[TaskOutput]) -> tuple[Shape, pa.Schema]:
     outputs = [output for output in outputs if output.tally.output_records] or outputs
     files = [file for output in outputs for part in output.parts for file in part]
     form, seen = task.program.form, {name for output in outputs for name in output.labels}
-    schemas = [*(file.schema for file in files), *(file.labels for file in files)]
+    # A folder's name does not show its type, so in any format a label has only one.
+    labels = common_schema(dict.fromkeys(file.labels for file in files))
+    schemas = [*(file.schema for file in files), labels]
     schema = FORMATS[form.format].common_schema(dict.fromkeys(schemas))
     for name in form.partition_by if files else ():
         if name not in seen:

@@ -7,11 +7,12 @@ from operator import itemgetter
 
 import pyarrow as pa
 
+from raymr.errors import JobError
 from raymr.formats.hive import folder_for
 from raymr.formats.parts import PartFile, PartWriter
 from raymr.records.batch import Shape
-from raymr.records.plain import plain
-from raymr.records.tables import HAS, columns_of, table_of
+from raymr.records.plain import common_schema, plain
+from raymr.records.tables import HAS, columns_of, table_of, visible
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.ordering import Ordering
 from raymr.shuffle.slabs import slabs
@@ -31,19 +32,27 @@ def write_folders(
     ordering = Ordering(tuple((name, False) for name in names))
     # The task's own sort may still hold its share of the memory.
     sorter = Sorter(ordering, Budget(writer.budget.total // 2), scratch, tick=tick)
+    kinds = pa.schema([])
     for table in tables:
         columns = columns_of(table)
         seen.update(columns.keys() & names)
         missing = {name: pa.nulls(len(table)) for name in names if name not in columns}
-        sorter.add(table_of(columns | missing, len(table)))
+        table = table_of(columns | missing, len(table))
+        # The sort would put True in the folder of 1, so values of no one type are refused first.
+        kinds = common_schema([kinds, plain(table.select(names)).schema])
+        sorter.add(table)
     parts = []
     for _, numbered in groupby(_groups(sorter.sorted(), ordering, tick), itemgetter(0)):
         group = map(itemgetter(1), numbered)
         first = next(group)
         labels = plain(first.select(names).slice(0, 1))
+        if writer.format.uniform and visible(first).keys() <= set(names):
+            raise JobError(
+                f"partition_by takes every column, and {writer.form.format} needs one in its files."
+            )
         rest = (_without(table, names) for table in chain([first], group))
         folder, files = folder_for(labels, names), writer.write(shape, rest)
-        parts.append([replace(file, folder=folder, labels=labels.schema) for file in files])
+        parts.append([replace(file, folder=folder, labels=kinds) for file in files])
     return parts
 
 

@@ -1,6 +1,7 @@
 """A named output reads back as the records that were written, or the job says why it cannot."""
 
 import datetime as dt
+import math
 import tempfile
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import strategies as some
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import raymr
@@ -18,8 +19,9 @@ from raymr import Job
 
 pytestmark = [
     pytest.mark.usefixtures("inline"),
-    pytest.mark.parametrize("output_format", ["parquet", "text"]),
+    pytest.mark.parametrize("output_format", ["parquet", "text", "csv", "jsonl"]),
 ]
+JSON_HOLDS = [[10**400], [2**53 + 1, 0.5], [1, "a"], [True, 2.5]]
 
 
 def content(value):
@@ -31,6 +33,12 @@ def content(value):
     if isinstance(value, dt.datetime | dt.timedelta) or value is None:
         return value
     return type(value), repr(value) if isinstance(value, float) else value
+
+
+def is_finite(value):
+    if isinstance(value, dict | tuple | list):
+        return all(map(is_finite, value.items() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
 
 
 def written(source, output_format, job=None, **settings):
@@ -45,6 +53,7 @@ def written(source, output_format, job=None, **settings):
 
 @given(some.lists_of(some.storable_kinds, 8), some.run_settings)
 def test_python_values(output_format, values, settings):
+    assume(output_format != "jsonl" or is_finite(values))
     job = Job(lambda n: [(n, values[n])])
     got = written(raymr.from_items(range(len(values))), output_format, job, **settings)
     assert content(got) == content(list(enumerate(values)))
@@ -52,6 +61,7 @@ def test_python_values(output_format, values, settings):
 
 @given(some.arrays(some.ALL_TYPES[:-1], 5), st.sampled_from([None, 7]))
 def test_arrow_columns(output_format, column, partitions):
+    assume(output_format != "jsonl" or is_finite(column.to_pylist()))
     source = raymr.from_arrow(pa.table({"a\tb": column}))
     got = written(source, output_format, Job(partitions=partitions), workers=1)
     assert content(got) == content(list(raymr.run(Job(), source, workers=1)))
@@ -74,6 +84,8 @@ def test_arrow_columns(output_format, column, partitions):
     ],
 )
 def test_values_widen_to_one_type(output_format, split_size, values, expected):
+    if output_format == "jsonl" and {type(value) for value in values} <= {type(None), int, float}:
+        expected = values
     job, source = Job(lambda n: [(n, values[n])]), raymr.from_items(range(len(values)))
     got = written(source, output_format, job, split_size=split_size)
     assert content([value for _, value in got]) == content(expected)
@@ -88,7 +100,7 @@ def test_values_widen_to_one_type(output_format, split_size, values, expected):
         ([10**400], "int"),
         (["\ud800"], "ud800"),
         ([2**53 + 1, 0.5], "9007199254740993"),
-        ([Decimal("0.1"), 0.5], r"0\.1"),
+        ([Decimal("0.1"), 0.5], r"0\.1|decimals and floats"),
         ([1, "a"], "str"),
         ([True, 2.5], "bool"),
         ([(1,), (1, 2)], "'value'"),
@@ -99,6 +111,12 @@ def test_values_widen_to_one_type(output_format, split_size, values, expected):
 )
 def test_a_value_that_does_not_fit_is_named(tmp_path, output_format, split_size, values, named):
     job, source = Job(lambda n: [(n, values[n])]), raymr.from_items(range(len(values)))
+    if output_format == "jsonl" and values in JSON_HOLDS:
+        kept = raymr.run(
+            job, source, tmp_path / "out", output_format="jsonl", split_size=split_size
+        )
+        assert content([value for _, value in kept]) == content(values)
+        return
     with pytest.raises(raymr.JobError, match=named) as caught:
         raymr.run(job, source, tmp_path / "out", output_format=output_format, split_size=split_size)
     assert "Traceback" not in str(caught.value)
@@ -118,10 +136,11 @@ def test_a_zone_may_have_seconds_in_its_offset(output_format):
     assert written(raymr.from_arrow(table), output_format) == table.to_pylist()
 
 
-def test_a_missing_column_is_null_in_every_part(output_format):
+def test_a_missing_column_is_null_in_every_part_unless_it_can_stay_missing(output_format):
     rows = [{"x": 1}, {"x": 1, "y": "a"}, {"y": None}]
     got = written(raymr.from_items(rows), output_format, Job(partitions=5))
-    assert got == [{"x": 1, "y": None}, {"x": 1, "y": "a"}, {"x": None, "y": None}]
+    filled = [{"x": 1, "y": None}, {"x": 1, "y": "a"}, {"x": None, "y": None}]
+    assert got == (rows if output_format == "jsonl" else filled)
 
 
 def test_lines_stay_as_they_are(tmp_path, output_format):
@@ -134,7 +153,7 @@ def test_lines_stay_as_they_are(tmp_path, output_format):
 def test_a_text_column_that_is_not_lines_is_never_changed(tmp_path, output_format, text):
     (tmp_path / "in").write_text("a\n")
     job, source = Job(raymr.batched(lambda table: {"text": text})), raymr.read_text(tmp_path / "in")
-    if output_format == "parquet":
+    if output_format != "text":
         assert written(source, output_format, job) == text
     else:
         with pytest.raises(raymr.JobError, match="cannot be a line"):

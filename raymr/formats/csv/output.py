@@ -1,5 +1,6 @@
 """CSV as an output: it reads back exactly, and a spreadsheet runs none of its cells."""
 
+import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymr.formats import cells
-from raymr.formats.blocks import LONGEST_RECORD
 from raymr.formats.format import LineFormat, Sheet
 from raymr.records.columns import string_parts, to_column
 
@@ -36,25 +36,37 @@ class CsvFormat(LineFormat):
     ) -> Iterator[pa.RecordBatch]:
         from pyarrow import csv
 
-        names, row = [str(n) for n in range(len(sheet.schema))], -1
-        tables = csv.open_csv(
-            stream,
-            csv.ReadOptions(use_threads=False, block_size=2 * LONGEST_RECORD, column_names=names),
-            csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-            csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
+        names = [str(n) for n in range(len(sheet.schema))]
+        parsing = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+        converting = csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
         )
-        for table in tables:
+        row = -1  # The header.
+        for block in _whole_rows(stream, sheet.budget.batch):
+            reading = csv.ReadOptions(
+                use_threads=False, block_size=len(block) + 1, column_names=names
+            )
+            table = csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
             wanted = table.slice(max(start - row, 0), max(stop - max(start, row), 0))
-            if len(wanted):
-                columns = map(_restored, wanted.columns, sheet.schema.types)
+            for part in filter(len, wanted.to_batches()):
+                columns = map(_restored, part.columns, sheet.schema.types)
                 yield pa.record_batch(list(columns), schema=sheet.schema)
             if (row := row + len(table)) >= stop:
                 return
+
+
+def _whole_rows(stream: pa.NativeFile, size: int) -> Iterator[bytes]:
+    """Arrow's own stream needs blocks as large as the longest row, and reads many ahead."""
+    file = io.BufferedReader(stream, 1 << 16)
+    while block := file.read(size) + file.readline():
+        held, quotes = bytearray(block), block.count(b'"')
+        while quotes % 2 and (line := file.readline()):
+            held += line
+            quotes += line.count(b'"')
+        yield bytes(held)
 
 
 def _lines(sheet: Sheet, columns: list[pa.Array]) -> pa.Buffer:
