@@ -4,9 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import raymr
-
-# isort: split
-from raymr.apps.wordcount import text_of  # type: ignore[import-not-found,unused-ignore]
+from raymr.apps.wordcount import text_of
 
 
 def job(pattern: str, ignore_case: bool = False, invert: bool = False) -> raymr.Job:

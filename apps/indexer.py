@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 import raymr
-
-# isort: split
-from raymr.apps.wordcount import find_words  # type: ignore[import-not-found,unused-ignore]
+from raymr.apps.wordcount import find_words
 
 
 def postings(lines: pa.Table) -> pa.Table:

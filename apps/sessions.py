@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import raymr
-
-# isort: split
-from raymr.apps.wordcount import text_of  # type: ignore[import-not-found,unused-ignore]
+from raymr.apps.wordcount import text_of
 
 LINE = (
     r'^(?P<visitor>\S+) \S+ .+? \[(?P<time>[^\]]+)\] "(?P<request>(?:[^"\\]|\\.)*)" '

@@ -8,9 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 import raymr
-
-# isort: split
-from raymr.apps.wordcount import find_words  # type: ignore[import-not-found,unused-ignore]
+from raymr.apps.wordcount import find_words
 
 Row = dict[str, Any]
 

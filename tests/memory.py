@@ -14,9 +14,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
-from raymr.apps.bench import datasets, process
 
 import raymr
+from raymr.apps.bench import datasets, process
 
 
 def sort(scale, folder):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
-from raymr.errors import Error, JobError
+from raymr.errors import Error, InputError, JobError
 
 T = TypeVar("T")
 
@@ -59,10 +59,12 @@ class Blame:
         if isinstance(error, Exception):
             raise self.explain(error) from (error if _user_trace(error) else None)
 
-    def explain(self, error: BaseException) -> JobError:
+    def explain(self, error: BaseException) -> Error:
         """The error to fail the attempt with."""
         where = f" on {where}" if (where := self._where()) else ""
-        if isinstance(error := unwrapped(error), Error) and not raised_by_user(error):
+        if isinstance(error := unwrapped(error), InputError):
+            return InputError(f"The {self._role} refused its input{where}. {error}")
+        if isinstance(error, Error) and not raised_by_user(error):
             return JobError(f"The {self._role} failed{where}. {error}")
         return UserCodeError(
             f"The {self._role} raised {type(error).__name__}{where}:\n{trace(error)}"

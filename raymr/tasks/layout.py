@@ -35,7 +35,7 @@ class Fields:
     def __init__(self, job: Job, source: str | None, batch: Batch, seen: set[str]) -> None:
         self.table, self._seen = batch.table(), seen
         self.key, self.value_names = for_source(job.key, source), for_source(job.value, source)
-        self.columns = visible(self.table)
+        self.columns, self._origin = visible(self.table), batch.origin
         self.rows, self._loose = self.table.num_rows, bool(batch.origin and batch.origin.loose)
         if self.key is None and sorted(self.columns) != ["key", "value"]:
             given = f"rows of {show(list(self.columns))}" if batch.shape is Shape.ROW else "lines"
@@ -51,7 +51,10 @@ class Fields:
         for name in self.key_names:
             if name not in self.columns or (HAS + name in flags and flags[HAS + name].false_count):
                 others = choices(name, [other for other in self.columns if other != name])
-                raise JobError(f"A row has no column {name!r}, which is its key. {others}")
+                has, origin = flags.get(HAS + name), self._origin
+                first = 0 if has is None else has.index(False).as_py()
+                row = f"{origin.locate(first).text}: it" if origin and origin.paths else "A row"
+                raise JobError(f"{row} has no column {name!r}, which is its key. {others}")
         keys = self._pick("key" if self.key is None else self.key)
         check_keys(keys)
         return keys

@@ -13,6 +13,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from raymr.apps import bench
 from raymr.apps.bench import datasets, process
 from raymr.apps.bench.answers import WrongOutput, read_answer

@@ -8,9 +8,9 @@ from collections import Counter
 import duckdb
 import pyarrow as pa
 import pytest
-from raymr.apps import join
 
 import raymr
+from raymr.apps import join
 
 pytestmark = pytest.mark.usefixtures("inline")
 

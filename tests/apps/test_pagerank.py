@@ -5,9 +5,9 @@ import random
 import networkx
 import numpy
 import pytest
-from raymr.apps import pagerank
 
 import raymr
+from raymr.apps import pagerank
 
 pytestmark = pytest.mark.usefixtures("inline")
 

@@ -5,9 +5,9 @@ import random
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
-from raymr.apps import sessions
 
 import raymr
+from raymr.apps import sessions
 
 pytestmark = pytest.mark.usefixtures("inline")
 

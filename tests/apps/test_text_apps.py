@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from raymr.apps import grep, indexer, sort, tfidf, wordcount
 
 import raymr
+from raymr.apps import grep, indexer, sort, tfidf, wordcount
 
 pytestmark = pytest.mark.usefixtures("inline")
 

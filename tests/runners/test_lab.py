@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from raymr.apps import indexer, wordcount
 
 import raymr
+from raymr.apps import indexer, wordcount
 
 pytestmark = pytest.mark.usefixtures("leaves_no_scratch")
 

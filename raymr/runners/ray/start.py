@@ -51,6 +51,8 @@ class OwnRay:
     def __init__(self) -> None:
         root = os.path.realpath(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
         root = root if len(root) <= _LONGEST_TEMP_ROOT else os.path.realpath("/tmp")
+        # Ray Data reads this later, in the driver, and would poll a port of its own accord.
+        os.environ.setdefault("RAY_DATA_USAGE_DISABLED", "1")
         self._folder = Scratch.create(root, secrets.token_hex(4))
         self._reaper = subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, str(os.getpid()), self._folder.path],
