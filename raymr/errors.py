@@ -21,6 +21,10 @@ class JobError(Error):
     """A job that started and failed."""
 
 
+class StoreError(JobError):
+    """An object store failed. That may pass, so the task is tried again."""
+
+
 class Cancelled(Error):
     """A job that was cancelled before it finished."""
 

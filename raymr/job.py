@@ -51,11 +51,14 @@ class Job:
     sort_values: bool | Columns = False
     partitioner: Callable[[Any, int], int] | None = None
     partitions: int | None = None
+    mapper_resources: Mapping[str, float] | None = None
+    reducer_resources: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         self._check_code()
         self._check_columns()
         self._check_shuffle()
+        self._check_resources()
 
     @property
     def shuffles(self) -> bool:
@@ -93,6 +96,27 @@ class Job:
             raise UsageError(f"Each source needs as many key columns as the others: {self.key}.")
         if self.value is not None and self.key is None:
             raise UsageError("value= picks columns from rows, so it needs key= as well.")
+
+    def _check_resources(self) -> None:
+        for part in ("mapper_resources", "reducer_resources"):
+            given = getattr(self, part)
+            amounts: Any = given.items() if isinstance(given, Mapping) else [(None, None)]
+            for name, amount in amounts if given is not None else ():
+                if (
+                    type(name) is not str
+                    or type(amount) not in (int, float)
+                    or not 0 <= amount < 1e18
+                ):
+                    _refuse(part, 'names and amounts, as {"CPU": 2, "GPU": 1}', given)
+                if amount > 1 and amount % 1:
+                    raise UsageError(f"Ray takes a fraction only below 1, not {name}={amount}.")
+                if name.lower().removeprefix("num_") in (
+                    "cpu",
+                    "cpus",
+                    "gpu",
+                    "gpus",
+                ) and name not in ("CPU", "GPU"):
+                    raise UsageError(f'{part} has {name!r}. Ray calls them "CPU" and "GPU".')
 
     def _check_shuffle(self) -> None:
         count = self.partitions

@@ -3,8 +3,9 @@
 import os
 import pickle
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from raymr.errors import Cancelled, Error, InputError, JobError, Terminated, UsageError, describe
@@ -20,16 +21,20 @@ from raymr.runners import capacity
 from raymr.runners.execution import Execution
 from raymr.runners.fingerprint import condense, fingerprint
 from raymr.runners.inline import InlineRunner
-from raymr.runners.ray.session import RayRunner
+from raymr.runners.ray.session import RayRunner, clear_nodes, cluster_capacity
 from raymr.runners.scratch import root_for
+from raymr.runners.site import Site, shared_paths
 from raymr.runners.threads import ThreadRunner
-from raymr.runners.workspace import Workspace, clear_leftovers, recover
+from raymr.runners.workspace import Workspace, clear_leftovers, recover, start_of_names
 from raymr.scheduling.status import Status
-from raymr.settings import Settings
+from raymr.settings import MOST_WORKERS, Settings
 from raymr.shuffle.budget import Budget
 from raymr.status.live import showing
+from raymr.storage import files
 from raymr.tasks import plan
 from raymr.tasks.committing import Outcome
+from raymr.tasks.needs import Needs, needs_of
+from raymr.tasks.skipping import write_list
 
 Input: TypeAlias = Source | Result
 
@@ -41,28 +46,29 @@ _ERRORS: dict[str, type[Error]] = {"input": InputError, "usage": UsageError}
 def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "Launch | Result":
     """Refuses all that can be refused, and plans the job. A resume may find it finished."""
     started, root = time.monotonic(), root_for(settings.scratch)
-    settings, demand = _sized(settings)
     jobs, sources = _chain(job), _sources(source)
     plan.check(jobs, sources)
+    form = plan.form_of(settings)
     if output is None:
-        return Launch(
-            jobs, sources, source, None, Workspace.create(root, None, demand, {}), settings, started
-        )
+        size = _Size.of(settings)
+        workspace = Workspace.create(root, None, size.demand, {})
+        return Launch(jobs, sources, source, None, workspace, size, started)
     name, path = _named(output)
-    found = fingerprint(jobs, sources, plan.form_of(settings))
+    found = fingerprint(jobs, sources, form)
     earlier = recover(root, name, path, found, settings) if settings.resume else None
     if isinstance(earlier, Manifest):
         clear_leftovers(root, path)
         return opened_output(path, earlier, seconds=time.monotonic() - started)
     try:
         replaces = claim(name, path, settings.overwrite, _files_of(sources))
+        size = _Size.of(settings)
     except BaseException:
         if earlier is not None:
             earlier.keep()
         raise
-    workspace = earlier or Workspace.create(root, path, demand, found)
+    workspace = earlier or Workspace.create(root, path, size.demand, found)
     target = Output(name, path, workspace.ticket.job, replaces, condense(found))
-    return Launch(jobs, sources, source, target, workspace, settings, started)
+    return Launch(jobs, sources, source, target, workspace, size, started)
 
 
 def check_output(output: Path | None, source: Any, settings: Settings) -> None:
@@ -81,26 +87,58 @@ class Launch:
         inputs: object,
         output: Output | None,
         workspace: Workspace,
-        settings: Settings,
+        size: "_Size",
         started: float,
     ) -> None:
         self._inputs = inputs  # A Result must not be collected while a job reads it.
         self._output, self._workspace = output, workspace
-        self._settings, self._started = settings, started
+        self._settings, self._started = size.settings, started
+        self._site: Site | None = None
+        settings = size.settings
         try:
             id = workspace.ticket.job
             demand = replace(workspace.demand, skips=bool(settings.skip_bad_records))
             outline = plan.outline(
                 jobs, sources, demand, output is not None, settings.runner == "threads"
             )
-            program = plan.program_of(id, jobs, sources, outline, settings, demand, output)
-            self.execution = execution = Execution(plan.spec_of(outline, settings), program)
-            self._runner = _runner(execution, settings)
+            program = plan.program_of(
+                id, jobs, sources, outline, settings, demand, output, workspace.scratch.path
+            )
+            needs = [
+                needs_of(stage, jobs[stage.link], settings.runtime_env) for stage in outline.stages
+            ]
+            crews = [own.crew if settings.runner == "ray" else "" for own in needs]
+            self.execution = Execution(plan.spec_of(outline, settings, crews, size.most), program)
+            self._runner = self._make_runner(sources, dict(zip(crews, needs)), size.on_cluster)
             if output is not None:
                 workspace.open_for(output)
         except BaseException:
             workspace.keep() if workspace.resumed else workspace.remove()
             raise
+
+    def _make_runner(
+        self, sources: plan.Sources, needs: Mapping[str, Needs], on_cluster: bool
+    ) -> InlineRunner | ThreadRunner | RayRunner:
+        settings, scratch, output = self._settings, self._workspace.scratch, self._output
+        if settings.runner == "threads":
+            return ThreadRunner(self.execution, settings.queue_size)
+        if settings.runner == "inline":
+            return InlineRunner(self.execution)
+        inputs = _files_of(sources)() if on_cluster else []
+        shared = shared_paths(
+            [f for f in inputs if not files.is_remote(f)],
+            (output.name, output.work) if output else None,
+        )
+        site = Site(scratch.path, settings.scratch is not None, shared)
+        if on_cluster:
+            self._site = site
+            scratch.on_remove.append(partial(clear_nodes, site, ()))
+        uris = [uri for source in sources.values() for uri in source.uris()]
+        return RayRunner(self.execution, settings, site, needs, uris)
+
+    def _clear_nodes(self, kept: Sequence[str] | None, leftovers: str | None = None) -> None:
+        if self._site is not None:
+            clear_nodes(self._site, kept, leftovers)
 
     def finish(self) -> Result:
         """Runs the job to its end."""
@@ -111,7 +149,9 @@ class Launch:
         except BaseException as error:
             if not self._is_worth_resuming(error):
                 self._workspace.remove()
-            elif isinstance(error, Error):
+                raise
+            self._clear_nodes(kept=None)
+            if isinstance(error, Error):
                 gap = "\n" if "\n" in str(error) else " "
                 error.args = (f"{error}{gap}{self._workspace.keep()}",)
             else:
@@ -137,6 +177,7 @@ class Launch:
         # A job that is cancelled just after its commit has an output all the same.
         if self._output is not None and (manifest := self._output.published()):
             self.execution.status = replace(status, state="done")
+            self._clear_nodes((), start_of_names(self._output.path))
             self._workspace.remove()
             clear_leftovers(root_for(self._settings.scratch), self._output.path)
             if status.failure is not None and status.failure.kind == "close":
@@ -158,26 +199,36 @@ class Launch:
             )
         outcome: Outcome = pickle.loads(status.output)
         scratch = self._workspace.scratch
-        scratch.keep_only([outcome.skipped or "", *(segment.path for segment in outcome.segments)])
+        skipped = write_list(outcome.skipped, scratch.path)
+        scratch.keep_only(kept := [skipped or "", *(segment.path for segment in outcome.segments)])
+        self._clear_nodes(kept)
         classes = {*self.execution.program.classes, *classes_named(outcome.classes)}
         source = SegmentSource(outcome.manifest.shape, outcome.segments, tuple(classes))
-        return Result(outcome.manifest, source, outcome.skipped, scratch, **ran)
+        return Result(outcome.manifest, source, skipped, scratch, **ran)
 
 
-def _runner(execution: Execution, settings: Settings) -> InlineRunner | ThreadRunner | RayRunner:
-    if settings.runner == "threads":
-        return ThreadRunner(execution, settings.queue_size)
-    if settings.runner == "inline":
-        return InlineRunner(execution)
-    return RayRunner(execution, settings.address)
+@dataclass(frozen=True)
+class _Size:
+    """The settings with all that raymr chooses filled in, and what follows from them."""
 
+    settings: Settings
+    demand: Demand
+    most: int
+    """How many workers it may use. On a cluster, that is all that may come."""
+    on_cluster: bool
 
-def _sized(settings: Settings) -> tuple[Settings, Demand]:
-    workers = settings.workers or capacity.cpus()
-    share = min(int(capacity.memory() * _MEMORY_SHARE / workers), _LARGEST_DEFAULT_BUDGET)
-    memory = settings.memory or share
-    demand = Demand(workers, settings.split_size, partition_size=Budget(memory).partition)
-    return replace(settings, workers=workers, memory=memory), demand
+    @classmethod
+    def of(cls, settings: Settings) -> "_Size":
+        cluster = cluster_capacity(settings.address) if settings.runner == "ray" else None
+        there = cluster or capacity.of_this_machine()
+        workers = settings.workers or there.cpus
+        sharing = there.cpus if cluster else workers
+        memory = settings.memory or min(
+            int(there.memory * _MEMORY_SHARE / sharing), _LARGEST_DEFAULT_BUDGET
+        )
+        demand = Demand(workers, settings.split_size, partition_size=Budget(memory).partition)
+        most = settings.workers or (MOST_WORKERS if cluster else workers)
+        return cls(replace(settings, workers=workers, memory=memory), demand, most, bool(cluster))
 
 
 def _chain(job: Any) -> list[Job]:

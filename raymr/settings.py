@@ -1,5 +1,6 @@
 """Every setting, declared once: its keyword, --flag, RAYMR_ variable and TOML key."""
 
+import json
 import math
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any
 
 from raymr.errors import UsageError, choices, show
 
+MOST_WORKERS = 10_000
 _PREFIX = "RAYMR_"
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
@@ -69,6 +71,14 @@ def _names(given: Any) -> tuple[str, ...]:
     return names
 
 
+def _table(given: Any) -> dict[str, Any]:
+    table = json.loads(given if isinstance(given, str) else json.dumps(given, default=os.fspath))
+    if not isinstance(table, dict):
+        raise ValueError
+    return table
+
+
+TABLE = Kind("a dict, or JSON", _table)
 NAMES = Kind("column names, such as year,month", _names)
 SIZE = Kind("a size such as 256MB", _size)
 SECONDS = Kind("seconds above 0, or none", _seconds)
@@ -86,7 +96,7 @@ class Settings:
 
     runner: str = _setting("ray", _one_of("ray", "threads", "inline"), "what runs the tasks")
     address: str | None = _setting(None, TEXT, "the Ray to join; local starts a new one")
-    workers: int | None = _setting(None, _whole(1, 10_000), "how many tasks run at once")
+    workers: int | None = _setting(None, _whole(1, MOST_WORKERS), "how many tasks run at once")
     memory: int | None = _setting(None, SIZE, "the memory budget of each worker")
     split_size: int | None = _setting(None, SIZE, "bytes of input for each map task")
     scratch: str | None = _setting(None, TEXT, "the folder for intermediate files")
@@ -111,6 +121,10 @@ class Settings:
     skip_bad_records: int = _setting(
         0, _whole(0, 10**12), "how many failing records may be set aside"
     )
+    runtime_env: Mapping[str, Any] | None = _setting(
+        None, TABLE, "Ray's environment for the workers"
+    )
+    linger: float | None = _setting(5.0, SECONDS, "seconds that an idle worker keeps its resources")
     queue_size: int = _setting(4, _whole(1, 1024), "batches that wait for each reducer thread")
     progress: bool | None = _setting(None, SWITCH, "show live progress on stderr")
 
@@ -118,6 +132,7 @@ class Settings:
 DECLARED = {declared.name: declared for declared in fields(Settings)}
 _WITH_THREADS = {
     "address": (None, "uses no Ray"),
+    "runtime_env": (None, "uses no Ray"),
     "resume": (False, "keeps no journal"),
     "backup_after": (None, "runs each task once"),
     "attempts": (1, "runs each task once"),

@@ -42,7 +42,7 @@ def _run(options: Options, folder: Path) -> int:
         chosen = replace(options, workloads=[WORKLOADS["wordcount"], WORKLOADS["sort"]])
         text, records = _cases(chosen, folder)
         return faults.measure(text, records, folder / "output", options.repeat, options.timeout)
-    engines = _installed(options.engines)
+    engines = [replace(engine, nodes=options.nodes) for engine in _installed(options.engines)]
     cases = _cases(options, folder)
     comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)
     machine = report.this_machine(engines)

@@ -16,6 +16,7 @@ class Engine:
     module: str
     imports: tuple[str, ...]
     requirement: str
+    nodes: int = 1
     by_default: bool = True
     """Whether it runs without being named."""
 

@@ -106,6 +106,6 @@ def _run(
     output.mkdir()
     try:
         seconds = process.run(workload.name, files, output / "parts")
-        return seconds, read_answer(output / "parts", workload, process.engine is RAYMR)
+        return seconds, read_answer(output / "parts", workload, process.engine.name == RAYMR.name)
     finally:
         shutil.rmtree(output)

@@ -18,7 +18,8 @@ from .workloads import WORKLOADS
 def started() -> Iterator[None]:
     # Ray ends spare workers after an idle second, so they would go cold while an answer is checked.
     stay_warm = {"idle_worker_killing_time_threshold_ms": 3_600_000}
-    ray.init(address="local", include_dashboard=False, _system_config=stay_warm)
+    own = os.environ["RAY_ADDRESS"] == "local"
+    ray.init(**{"include_dashboard": False, "_system_config": stay_warm} if own else {})
     ray.data.DataContext.get_current().enable_progress_bars = False
     try:
         yield

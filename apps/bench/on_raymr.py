@@ -39,7 +39,8 @@ def groupby(files: list[str], output: str) -> None:
 
 
 def _run(job: raymr.Job, source: "raymr.Source", output: str) -> None:
-    raymr.run(job, source, output, address="local")
+    # On a cluster, idle workers would leave while an answer is checked.
+    raymr.run(job, source, output, linger=None)
 
 
 JOBS = {

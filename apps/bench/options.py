@@ -26,6 +26,7 @@ class Options:
     engines: list[Engine] | None
     scale: float
     repeat: int
+    nodes: int
     timeout: float
     data: Path | None
     text: Path | None
@@ -80,6 +81,13 @@ def parse(argv: list[str]) -> Options:
         default=600.0,
         metavar="SECONDS",
         help="limit for each run; the first warm-up includes the engine's start (default: 600)",
+    )
+    add(
+        "--nodes",
+        type=_positive(int, "a whole number"),
+        default=1,
+        metavar="N",
+        help="run on a Ray cluster of so many nodes, all on this machine (default: 1)",
     )
     add("--data", type=_path, metavar="DIR", help="keep the generated data here for the next time")
     add("--text", type=_path, metavar="PATH", help="count the words of this UTF-8 file or folder")

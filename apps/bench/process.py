@@ -73,7 +73,7 @@ class EngineProcess:
         # Without this file a Ray head asks the cloud metadata addresses where it runs.
         (self._home / "ray_bootstrap_config.yaml").write_text("{}\n")
         self._connection, theirs = Pipe()
-        arguments = [self.engine.module, str(theirs.fileno())]
+        arguments = [self.engine.module, str(self.engine.nodes), str(theirs.fileno())]
         with theirs, open(self._home / "log", "wb") as log:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.child", *arguments],

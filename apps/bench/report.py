@@ -30,6 +30,7 @@ def this_machine(engines: list[Engine]) -> Machine:
             versions[name] = version(name)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     system = f"{platform.system()} {platform.machine()}"
+    system += f", as {engines[0].nodes} Ray nodes" * (engines[0].nodes > 1)
     return Machine(system, cpus or 1, psutil.virtual_memory().total, versions)
 
 

@@ -86,6 +86,10 @@ class Source(ABC):
         """The local files that it reads, which an output must not replace."""
         return []
 
+    def uris(self) -> list[str]:
+        """The mounted paths that its reader opens, which a worker must be given access to."""
+        return []
+
     def column_names(self, named: tuple[str, ...]) -> Sequence[str] | None:
         """All columns of its rows, where they are known ahead, for a job that names these."""
         return None

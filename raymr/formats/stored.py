@@ -22,6 +22,7 @@ from raymr.records.pickling import classes_named, noting_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import Segment, SegmentWriter, ipc_stream, read_chunk, read_index
+from raymr.storage import files
 
 _CHUNK = 1 << 20
 
@@ -33,6 +34,9 @@ class SegmentSource(Source):
         self, shape: Shape, segments: Sequence[Segment], classes: tuple[type, ...] = ()
     ) -> None:
         self.shape, self._segments, self.classes = shape, segments, classes
+
+    def uris(self) -> list[str]:
+        return [segment.path for segment in self._segments if files.is_remote(segment.path)]
 
     def identity(self) -> dict[str, str]:
         return {"": repr((self.shape, [segment.checksum for segment in self._segments]))}

@@ -3,12 +3,26 @@
 import math
 import os
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import psutil
 
 _CGROUPS = Path("/sys/fs/cgroup")
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What a job can count on."""
+
+    cpus: int
+    memory: int
+
+
+def of_this_machine() -> Capacity:
+    """What this process may use."""
+    return Capacity(cpus(), memory())
 
 
 @cache

@@ -55,7 +55,7 @@ def fingerprint(jobs: Sequence[Job], sources: Sources, form: Form) -> Fingerprin
         details = {detail: _hex(text.encode()) for detail, text in source.identity().items()}
         found["the input" if name is None else f"the input {name!r}"] = details
     for number, job in enumerate(jobs, 1):
-        for field in fields(job):
+        for field in (field for field in fields(job) if not field.name.endswith("_resources")):
             part = f"the {field.name}" if field.name.endswith("er") else f"the job's {field.name}="
             found[part + f" of job {number}" * (len(jobs) > 1)] = walk.details(
                 getattr(job, field.name)

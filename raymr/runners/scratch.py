@@ -7,11 +7,12 @@ import stat
 import tempfile
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 
 from raymr.errors import UsageError
+from raymr.storage import files
 
 PREFIX = "raymr-"
 RECLAIM_AFTER = 7 * 24 * 3600
@@ -35,15 +36,29 @@ class Scratch:
         except BlockingIOError:
             os.close(self._descriptor)
             raise
-        self._finalizer = weakref.finalize(self, _remove, path, self._descriptor, os.getpid())
+        self.on_remove: list[Callable[[], None]] = []
+        """What removes the files that go with it elsewhere."""
+        self._finalizer = weakref.finalize(
+            self, _remove, path, self._descriptor, os.getpid(), self.on_remove
+        )
 
     @classmethod
     def create(cls, root: str, name: str) -> "Scratch":
         """A new folder under `root`."""
+        return cls.at(os.path.join(root, PREFIX + name))
+
+    @classmethod
+    def at(cls, path: str) -> "Scratch":
+        """A folder that may be there already. Raises BlockingIOError if it is held."""
+        root = os.path.dirname(path)
         try:
             os.makedirs(root, exist_ok=True)
             _reclaim(root)
-            return cls(os.path.join(root, PREFIX + name))
+            if os.path.lexists(path) and not _is_private(os.lstat(path)):
+                raise PermissionError(0, f"{path} is not private to this user")
+            return cls(path)
+        except BlockingIOError:
+            raise
         except OSError as error:
             problem = f"Cannot make a scratch folder in {root}: {error.strerror}."
             raise UsageError(f"{problem} Name another with scratch=.") from None
@@ -55,17 +70,11 @@ class Scratch:
 
     def contents(self) -> list[str]:
         """The paths of what has been put in it."""
-        with suppress(FileNotFoundError):
-            return [
-                os.path.join(self.path, name) for name in os.listdir(self.path) if name != _LOCK
-            ]
-        return []
+        return _contents(self.path)
 
     def keep_only(self, paths: Iterable[str]) -> None:
         """Removes all in it but these."""
-        for path in set(self.contents()) - set(paths):
-            with suppress(OSError):
-                shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
+        keep_only(self.path, paths)
 
     def close(self) -> None:
         """Removes it."""
@@ -75,6 +84,17 @@ class Scratch:
         """Lets go of it, and leaves it on disk."""
         if self._finalizer.detach():
             os.close(self._descriptor)
+
+
+def keep_only(folder: str, paths: Iterable[str]) -> None:
+    """Removes all in a scratch folder but these."""
+    for path in set(_contents(folder)) - set(paths):
+        with suppress(OSError):
+            shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
+
+
+def _contents(folder: str) -> list[str]:
+    return [os.path.join(folder, name) for name in files.names_in(folder) if name != _LOCK]
 
 
 def root_for(scratch: str | None) -> str:
@@ -112,8 +132,10 @@ def _reclaim(root: str) -> None:
         scratch.close()
 
 
-def _remove(path: str, descriptor: int, owner: int) -> None:
+def _remove(path: str, descriptor: int, owner: int, others: list[Callable[[], None]]) -> None:
     if os.getpid() == owner:  # A forked child exits without taking its parent's files along.
+        for remove in others:
+            remove()
         with suppress(OSError):
             shutil.rmtree(os.readlink(os.path.join(path, _LINK)), ignore_errors=True)
         shutil.rmtree(path, ignore_errors=True)

@@ -1,12 +1,10 @@
 """Packs a program for workers in other processes, with the surroundings that its code expects."""
 
-import importlib
 import io
 import os
-import pickle
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -14,16 +12,18 @@ from typing import Any
 
 import cloudpickle
 
-from raymr.broadcasting import receiving, sending
+from raymr.broadcasting import sending
 from raymr.errors import UsageError
-from raymr.modules import Pickler, engine_digest, user_file, user_modules
+from raymr.modules import Pickler, engine_digest, user_file
 from raymr.runners.module_state import Setting, module_state
+from raymr.runners.site import Site
+from raymr.runners.sources import SourceFile, sources_for
 from raymr.runners.variables import code_of, variables_of
 from raymr.shuffle.segments import writing
+from raymr.storage import files
+from raymr.storage.mounts import Access
 from raymr.tasks.program import Program
 
-_OWN_VARIABLES = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
-"""Variables that Ray sets for each worker."""
 _registering = threading.Lock()
 
 
@@ -36,13 +36,20 @@ class Shipment:
     folder: str
     path: tuple[str, ...]
     variables: Mapping[str, str] = field(repr=False)
-    broadcasts: Mapping[str, str]
-    """The file of each, by its digest."""
+    broadcasts: Mapping[str, tuple[str, int]]
+    """The file of each and its size, by its digest."""
+    sources: Mapping[str, SourceFile] = field(repr=False)
+    access: Access
+    site: Site
+    overridden: frozenset[str]
+    """The variables that the job's `runtime_env` sets."""
+    home: str = ""
+    """The driver's node, known once it has joined Ray."""
     state: Sequence[Setting] = field(default=(), repr=False)
     """Filled in on the worker, from `program`."""
 
 
-def ship(program: Program) -> bytes:
+def ship(program: Program, site: Site, overridden: Iterable[str], uris: Iterable[str]) -> Shipment:
     """Packs a program, or says which variable keeps it from being pickled."""
     parts = [(role, code) for job in program.jobs for role, code in code_of(job)]
     modules = {getattr(code, "__module__", None) for _, code in parts}
@@ -57,81 +64,23 @@ def ship(program: Program) -> bytes:
             f"{next(filter(None, culprits), 'The job')} cannot be pickled for the workers "
             f"({error}). Create it in the __init__ of a class, which each worker builds itself."
         ) from None
-    files = {digest: os.path.join(program.scratch, f"{digest}.broadcast") for digest in broadcasts}
-    for digest, path in files.items():
-        with writing(path), open(path, "wb") as file:
-            file.write(broadcasts[digest].data)
-    variables = {name: v for name, v in os.environ.items() if not name.startswith(_OWN_VARIABLES)}
-    return pickle.dumps(
-        Shipment(
-            data,
-            engine_digest(),
-            os.getcwd(),
-            tuple(map(os.path.abspath, sys.path)),
-            variables,
-            files,
-        )
+    stored = {}
+    for digest, broadcast in broadcasts.items():
+        with writing(path := os.path.join(program.scratch, f"{digest}.broadcast")):
+            files.write(path, broadcast.data)
+        stored[digest] = path, len(broadcast.data)
+    return Shipment(
+        data,
+        engine_digest(),
+        os.getcwd(),
+        tuple(map(os.path.abspath, sys.path)),
+        dict(os.environ),
+        stored,
+        sources_for(code for _, code in parts),
+        Access.to(program.scratch, program.output.path if program.output else "", *uris),
+        site,
+        frozenset(overridden),
     )
-
-
-class Surroundings:
-    """Makes a warm worker look as the driver did, and keeps it from running stale modules."""
-
-    def __init__(self) -> None:
-        self._current: Shipment | None = None
-        self._engine = engine_digest()
-        self._path, self._count = list(sys.path), 0
-        self._loaded: dict[str, tuple[str, object]] = {}
-
-    def enter(self, shipment: Shipment) -> None:
-        """Takes on a job's surroundings."""
-        if shipment is self._current:
-            return
-        if shipment.engine != self._engine:
-            raise UsageError("raymr has changed since the driver started. Run the job again.")
-        moved = self._current is None or self._current.path != shipment.path
-        if moved or any(_version(path) != version for path, version in self._loaded.values()):
-            for name in self._loaded:
-                sys.modules.pop(name, None)
-            self._loaded, self._count = {}, 0
-        importlib.invalidate_caches()
-        sys.path[:] = dict.fromkeys([*shipment.path, *self._path])
-        with suppress(OSError):
-            os.chdir(shipment.folder)
-        for name in os.environ.keys() - shipment.variables.keys():
-            if not name.startswith(_OWN_VARIABLES):
-                del os.environ[name]
-        os.environ.update(shipment.variables.items() - os.environ.items())
-        self._current = shipment
-        _apply(shipment.state)
-
-    def unpack(self, shipment: Shipment) -> Program:
-        """Takes on a new job's surroundings, and loads its code."""
-        self.enter(shipment)
-        with receiving(shipment.broadcasts.__getitem__):
-            loaded: tuple[Program, list[Setting]] = pickle.loads(shipment.program)
-        program, shipment.state = loaded
-        _apply(shipment.state)
-        return program
-
-    def note_imports(self) -> None:
-        """Notes the user's modules that have been imported since the last call."""
-        if len(sys.modules) != self._count:
-            self._count = len(sys.modules)
-            for name, path in user_modules().items():
-                if name != "__main__":
-                    self._loaded.setdefault(name, (path, _version(path)))
-
-
-def _apply(state: Sequence[Setting]) -> None:
-    for owner, name, value in state:
-        setattr(owner, name, value)
-
-
-def _version(path: str) -> object:
-    with suppress(OSError):
-        return (stat := os.stat(path)).st_mtime_ns, stat.st_size
-    return None
 
 
 class _JobPickler(Pickler):

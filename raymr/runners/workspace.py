@@ -90,7 +90,7 @@ def recover(
     manifest, refusal = None, None
     with suppress(InputError):
         manifest = read_manifest(path)
-    for scratch in abandoned(root, PREFIX + _tag(path)):
+    for scratch in abandoned(root, start_of_names(path)):
         ticket = journal.load(os.path.join(scratch.path, _TICKET))
         if ticket is not None and (manifest is None or manifest.job != ticket.job):
             if (changed := difference(ticket.fingerprint, now)) is None:
@@ -120,8 +120,13 @@ def recover(
 def clear_leftovers(root: str, path: str) -> None:
     """Removes what dead jobs left for an output, now that it is written."""
     work = os.path.split(Output("", path, "").work)
-    for folder in [*abandoned(root, PREFIX + _tag(path)), *abandoned(*work)]:
+    for folder in [*abandoned(root, start_of_names(path)), *abandoned(*work)]:
         folder.close()
+
+
+def start_of_names(path: str) -> str:
+    """How the names of the scratch folders for an output start."""
+    return PREFIX + _tag(path)
 
 
 def _tag(path: str | None) -> str:

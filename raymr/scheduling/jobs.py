@@ -44,6 +44,12 @@ class JobState:
         """Whether it runs fewer tasks than it may. Backups do not count."""
         return self._first_attempts[crew] < self.spec.crews[crew]
 
+    def demand(self, crew: str) -> int:
+        """How many of a crew's workers it could keep busy now."""
+        stages = [stage for stage in self.graph.stages if stage.spec.crew == crew and stage.ready]
+        unfinished = sum(len(stage.tasks) - stage.done for stage in stages)
+        return max(unfinished if self.state == "running" else 0, self._first_attempts[crew])
+
     @property
     def ended(self) -> bool:
         """Whether it is over, and no worker is busy with it any more."""

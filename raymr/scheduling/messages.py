@@ -144,6 +144,13 @@ class Joined:
 
 
 @dataclass(frozen=True, slots=True)
+class Dismiss:
+    """A worker is not needed. It gets no more tasks, and is killed once its classes are closed."""
+
+    worker: str
+
+
+@dataclass(frozen=True, slots=True)
 class Died:
     worker: str
 
@@ -179,7 +186,7 @@ class Tick:
     """Time has passed."""
 
 
-Event: TypeAlias = Submit | Abort | Forget | Joined | Died | Request | Beat | Tick
+Event: TypeAlias = Submit | Abort | Forget | Joined | Dismiss | Died | Request | Beat | Tick
 
 
 # Commands, and the answers to a Request.

@@ -6,7 +6,7 @@ the end of a stage or of a job.
 
 import heapq
 import math
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from dataclasses import dataclass
 
 from raymr.scheduling.graph import Task
@@ -17,6 +17,7 @@ from raymr.scheduling.messages import (
     Beat,
     Command,
     Died,
+    Dismiss,
     Event,
     Failed,
     Finished,
@@ -33,7 +34,7 @@ from raymr.scheduling.messages import (
     Tick,
 )
 from raymr.scheduling.pace import Run
-from raymr.scheduling.status import Status
+from raymr.scheduling.status import Staffing, Status
 
 STOP_GRACE = 0.6
 """Seconds that a worker has to drop an attempt before it is killed."""
@@ -59,6 +60,7 @@ class _Worker:
     """The answer to this turn's request, kept to answer a repeat."""
     run: Run | None = None
     stop_by: float | None = None
+    dismissed: bool = False
     killed: bool = False
     due: float = math.inf
 
@@ -110,6 +112,9 @@ class Scheduler:
                 self._submit(event, now)
             case Joined():
                 self._join(event, now)
+            case Dismiss() if worker := self._workers.get(event.worker):
+                worker.dismissed = True
+                self._releasing.append(worker.id)
             case Died():
                 self._died(event, now)
             case Abort() if job := self._jobs.get(event.job):
@@ -131,8 +136,12 @@ class Scheduler:
         if worker is None or worker.turn != turn or worker.killed:
             return None
         if worker.given is None and worker.run is None and worker.stop_by is None:
-            if over := frozenset(job for job in worker.holds if not self._running(job)):
+            if over := frozenset(
+                job for job in worker.holds if worker.dismissed or not self._running(job)
+            ):
                 worker.given, worker.asked = Release(over), now
+            elif worker.dismissed:
+                self._kill(worker)
             elif found := self._next(worker, now):
                 job, task = found
                 worker.given = job.assign(task)
@@ -153,7 +162,7 @@ class Scheduler:
         releasing, self._releasing = self._releasing, []
         woken = [name for name in releasing if self._is_idle(name) and served(name)]
         for idle in [line for crew in self._crews.values() for line in crew.idle]:
-            while idle and served(name := next(iter(idle))):
+            while idle and (served(name := next(iter(idle))) or name not in idle):
                 woken.append(name)
         return woken
 
@@ -168,6 +177,24 @@ class Scheduler:
         for task in [task for task, job in crew.stalled.items() if not _needs_rescue(job, task)]:
             del crew.stalled[task]
         return min(crew.busy_spares + len(crew.stalled), MOST_SPARES)
+
+    def staffing(self) -> dict[str, Staffing]:
+        """The work that there is for each crew of the jobs that have not ended."""
+        most: Counter[str] = Counter()
+        tasks: Counter[str] = Counter()
+        for job in self._jobs.values():
+            for name, size in job.spec.crews.items() if not job.ended else ():
+                most[name] = max(most[name], size)
+                tasks[name] += min(size, job.demand(name))
+        return {
+            name: Staffing(
+                size,
+                min(size, tasks[name]),
+                self.spares_wanted(name),
+                frozenset(worker for line in self._crews[name].idle for worker in line),
+            )
+            for name, size in most.items()
+        }
 
     def is_running(self, job: str) -> bool:
         """Whether a job is known here and not over."""
@@ -393,10 +420,13 @@ class Scheduler:
         if worker.turn < 0:
             # On a machine where starting is merely slow, the next worker gets longer.
             self._start_allowance = max(self._start_allowance, 2 * (now - worker.seen))
+        self._kill(worker)
+        return now + SILENCE
+
+    def _kill(self, worker: _Worker) -> None:
         worker.killed = True
         worker.line.pop(worker.id, None)
         self._commands.append(Kill(worker.id))
-        return now + SILENCE
 
     def _review_run(self, worker: _Worker, run: Run, now: float) -> float:
         job = self._jobs[run.attempt.job]

@@ -9,6 +9,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Protocol
 
@@ -19,9 +20,11 @@ from xxhash import xxh3_64_intdigest
 from raymr.records.columns import Numbers
 from raymr.records.tables import concat_columns, table_of
 from raymr.shuffle.budget import Budget
+from raymr.shuffle.fetching import ahead
 from raymr.shuffle.gather import Gather
 from raymr.shuffle.ordering import Ordering, sort_indices, stable_argsort
-from raymr.shuffle.segments import Chunk, Segment, prefetch, read_chunk, read_index
+from raymr.shuffle.segments import Chunk, Segment, prefetch, read_index
+from raymr.storage import files
 
 _LABEL_BYTES = 512
 """Labels and bounds are cut to one length, so a label compares with a bound as its key does."""
@@ -29,6 +32,7 @@ _CHUNK_COST = 400 << 10
 """Writing and reading a chunk takes as long as reading this many bytes more."""
 _SAMPLES_PER_RUN = 64
 _MOST_UNEVEN = 1.25
+_INDEXES_AT_ONCE = 16
 _MOST_PREFETCHED = 512
 _LIKELY_CACHED = 2 << 30
 
@@ -140,18 +144,19 @@ def find_chunks(
     """The chunks that one partition must read, in input order."""
     found: list[tuple[Segment, Chunk]] = []
     cached = sum(segment.size for segment in segments) < _LIKELY_CACHED
-    for segment in segments:
+    reads = [partial(read_index, segment, span.low, span.high) for segment in segments]
+    near = all(files.is_near(segment.path) for segment in segments)
+    indexes = (read() for read in reads) if near else ahead(reads, tick, _INDEXES_AT_ONCE)
+    for segment, chunks in zip(segments, indexes):
         tick()
-        chunks = read_index(segment, span.low, span.high)
         if not cached:
             prefetch(segment, chunks[: max(0, _MOST_PREFETCHED - len(found))])
         found += [(segment, chunk) for chunk in chunks]
     return found
 
 
-def read_span(segment: Segment, chunk: Chunk, span: Span, keys: Ordering) -> pa.RecordBatch:
+def cut_to_span(table: pa.RecordBatch, chunk: Chunk, span: Span, keys: Ordering) -> pa.RecordBatch:
     """The rows of a chunk that are in the span."""
-    table = read_chunk(segment, chunk)
     rows, code = range(table.num_rows), keys.coder(table)
     start, end = 0, table.num_rows
     if chunk.first < span.low:

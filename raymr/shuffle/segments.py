@@ -21,7 +21,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
-from raymr.errors import JobError
+from raymr.errors import JobError, StoreError
+from raymr.storage import files
+from raymr.storage.nodes import Unreachable
 
 
 class Chunk(NamedTuple):
@@ -55,9 +57,10 @@ class Segment:
 class Damaged(JobError):
     """A file that an earlier task wrote is missing, cut off or changed."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(f"{path} is missing or damaged.")
-        self.path = path
+    def __init__(self, path: str, node: str | None = None) -> None:
+        problem = "is missing or damaged" if node is None else "is on a node that does not answer"
+        super().__init__(f"{path} {problem}.")
+        self.path, self.node = path, node
 
 
 class SegmentWriter:
@@ -69,7 +72,10 @@ class SegmentWriter:
         self._chunks: list[Chunk] = []
         self._size = 0
         with writing(self._path):
-            self._file = open(f"{self._path}.partial", "xb")  # noqa: SIM115
+            # An object appears whole in any case, and has no rename.
+            self._draft = self._path if files.is_remote(folder) else f"{self._path}.partial"
+            self._file = files.open_output(self._draft)
+        self._finished = False
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +84,8 @@ class SegmentWriter:
         with contextlib.suppress(OSError):
             self._file.close()
         with contextlib.suppress(OSError):
-            os.remove(self._file.name)
+            if not self._finished:
+                files.remove(self._draft)
 
     def write(self, table: pa.RecordBatch, first: bytes = b"", last: bytes = b"") -> None:
         """Adds one chunk."""
@@ -102,9 +109,11 @@ class SegmentWriter:
             self._file.write(index)
             self._file.close()
             try:
-                os.rename(self._file.name, self._path)
+                if self._draft != self._path:
+                    os.rename(files.local(self._draft), files.local(self._path))
             except FileNotFoundError:
                 raise Damaged(self._path) from None
+        self._finished = True
         rows = sum(chunk.rows for chunk in self._chunks)
         return Segment(self._path, rows, self._size, index.size, xxh3_64_intdigest(index))
 
@@ -116,20 +125,24 @@ def writing(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
-        raise JobError(f"Cannot write {path}: {reason}.") from error
+        kind = StoreError if files.is_remote(path) else JobError
+        raise kind(f"Cannot write {path}: {str(reason).rstrip('.')}.") from error
 
 
 def is_whole(segment: Segment) -> bool:
     """Whether a segment's file is there at its full size. Only reading it finds damage."""
     try:
-        return os.path.getsize(segment.path) == segment.size + segment.index_size
+        far = not files.is_near(segment.path) and not files.is_remote(segment.path)
+        return far or files.size_of(segment.path) == segment.size + segment.index_size
     except OSError:
-        return False
+        return files.is_remote(segment.path)
 
 
 def read_index(segment: Segment, low: bytes = b"", high: bytes | None = None) -> list[Chunk]:
     """A segment's chunks in the order written: those with labels from `low` and before `high`."""
-    index = _table(_read(segment.path, segment.size, segment.index_size, segment.checksum))
+    index = read_chunk(
+        segment, Chunk(segment.size, segment.index_size, 0, segment.checksum, b"", b"")
+    )
     if low:
         index = index.filter(pc.greater_equal(index.column("last"), pa.scalar(low, pa.binary())))
     if high is not None:
@@ -139,15 +152,35 @@ def read_index(segment: Segment, low: bytes = b"", high: bytes | None = None) ->
 
 def prefetch(segment: Segment, chunks: Sequence[Chunk]) -> None:
     """Has Linux start reading chunks that have left its cache, while the task does other work."""
-    if chunks and sys.platform == "linux":
-        with contextlib.suppress(OSError), open(segment.path, "rb", buffering=0) as file:
+    if chunks and sys.platform == "linux" and files.is_near(segment.path):
+        with (
+            contextlib.suppress(OSError),
+            open(files.local(segment.path), "rb", buffering=0) as file,
+        ):
             for chunk in chunks:
                 os.posix_fadvise(file.fileno(), chunk.offset, chunk.size, os.POSIX_FADV_WILLNEED)
 
 
 def read_chunk(segment: Segment, chunk: Chunk) -> pa.RecordBatch:
     """The rows of one chunk."""
-    return _table(_read(segment.path, chunk.offset, chunk.size, chunk.checksum))
+    return read_chunks(segment, [chunk])[0]
+
+
+def read_chunks(segment: Segment, chunks: Sequence[Chunk]) -> list[pa.RecordBatch]:
+    """The rows of each of some chunks. Those of a far segment come in one call."""
+    path = segment.path
+    try:
+        found = _read_near(path, chunks) if files.is_near(path) else _read_far(path, chunks)
+    except Unreachable as error:
+        raise Damaged(path, error.node) from None
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or error.errno in (errno.EIO, errno.ESTALE):
+            raise Damaged(path) from None
+        kind = StoreError if files.is_remote(path) else JobError
+        raise kind(f"Cannot read {path}: {error.strerror or error}.") from None
+    if any(xxh3_64_intdigest(data) != chunk.checksum for data, chunk in zip(found, chunks)):
+        raise Damaged(path)
+    return list(map(_table, found))
 
 
 def read_all(segment: Segment) -> Iterator[pa.RecordBatch]:
@@ -155,19 +188,32 @@ def read_all(segment: Segment) -> Iterator[pa.RecordBatch]:
     return (read_chunk(segment, chunk) for chunk in read_index(segment))
 
 
-def _read(path: str, offset: int, size: int, checksum: int) -> pa.Buffer:
-    data = pa.allocate_buffer(size)
-    try:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            whole = file.readinto(data) == size
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.EIO, errno.ESTALE):
-            raise JobError(f"Cannot read {path}: {error.strerror}.") from None
-        whole = False
-    if not whole or xxh3_64_intdigest(data) != checksum:
-        raise Damaged(path)
-    return data
+def _read_near(path: str, chunks: Sequence[Chunk]) -> list[pa.Buffer]:
+    found = [pa.allocate_buffer(chunk.size) for chunk in chunks]
+    with open(files.local(path), "rb") as file:
+        for data, chunk in zip(found, chunks):
+            file.seek(chunk.offset)
+            if file.readinto(data) != chunk.size:
+                raise Damaged(path)
+    return found
+
+
+def _read_far(path: str, chunks: Sequence[Chunk]) -> list[pa.Buffer]:
+    """Chunks that follow each other are one range."""
+    runs: list[list[Chunk]] = []
+    for chunk in chunks:
+        if not runs or runs[-1][-1].offset + runs[-1][-1].size != chunk.offset:
+            runs.append([])
+        runs[-1].append(chunk)
+    ranges, found = [(run[0].offset, sum(chunk.size for chunk in run)) for run in runs], []
+    for run, (start, size), data in zip(runs, ranges, files.read_ranges(path, ranges)):
+        if len(data) != size:
+            raise Damaged(path)
+        for chunk in run:
+            # A copy is aligned as Arrow needs, and leaves nothing pinned in Ray's object store.
+            found.append(own := pa.allocate_buffer(chunk.size))
+            memoryview(own).cast("B")[:] = memoryview(data)[chunk.offset - start :][: chunk.size]
+    return found
 
 
 def ipc_stream(table: pa.RecordBatch) -> pa.Buffer:

@@ -1,8 +1,6 @@
 """The Sorter, which combines, spills and merges, and the buffer that counts its memory."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -13,6 +11,7 @@ from raymr.shuffle.gather import Gather
 from raymr.shuffle.merge import merge
 from raymr.shuffle.ordering import Ordering
 from raymr.shuffle.segments import Segment, SegmentWriter, read_all
+from raymr.storage import files
 
 Combine: TypeAlias = Callable[[pa.RecordBatch], pa.RecordBatch]
 
@@ -136,5 +135,4 @@ def _consume(run: list[Segment]) -> Iterator[pa.RecordBatch]:
 
 
 def _remove(spill: Segment) -> None:
-    with suppress(FileNotFoundError):
-        os.remove(spill.path)
+    files.remove(spill.path)

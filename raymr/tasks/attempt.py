@@ -8,7 +8,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from raymr import task_context
-from raymr.errors import Error, InputError
+from raymr.errors import Error, InputError, StoreError
 from raymr.records.pickling import noting_classes
 from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Output, Report
 from raymr.shuffle.pipes import Pipes
@@ -87,11 +87,11 @@ def _report(task: Task, error: Exception) -> Report:
             for index, output in enumerate(outputs)
             # The commit needs no segment that has been reduced, and such a one may as well be gone.
             if (loaded := pickle.loads(output)).owns(error.path)
-            or (task.stage.kind != "commit" and not loaded.is_whole())
+            or (task.stage.kind != "commit" and not loaded.is_whole(error.node))
         )
-        if lost or os.path.dirname(error.path) == task.program.scratch:
+        if lost or os.path.dirname(error.path) in (task.program.scratch, task.program.spills):
             return Lost(attempt, lost)
     if not isinstance(error, Error):
         return Failed(attempt, Failure(f"A {task.stage.kind} task failed:\n{trace(error)}"))
     failure = Failure(str(error), "input" if isinstance(error, InputError) else "job")
-    return Failed(attempt, failure, final=not isinstance(error, UserCodeError))
+    return Failed(attempt, failure, final=not isinstance(error, UserCodeError | StoreError))

@@ -26,8 +26,8 @@ class Outcome:
     manifest: Manifest
     segments: tuple[Segment, ...] = ()
     """The records of a job that has no named output."""
-    skipped: str | None = None
-    """The file that lists the records which it set aside."""
+    skipped: tuple[Segment, ...] = ()
+    """The segments that list the records which it set aside."""
     classes: frozenset[str] = frozenset()
 
 
@@ -74,8 +74,8 @@ def run_commit(task: Task) -> Outcome:
         () if program.output is None else program.form.partition_by,
     )
     set_aside = [output.skipped for outputs in stages for output in outputs if output.skipped]
-    skipped = write_list(set_aside, program.output.work if program.output else program.scratch)
     if program.output is not None:
+        skipped = write_list(set_aside, program.output.work)
         _check_count("wrote", stats["output_records"], "has", sum(file.rows for file in files))
         program.output.publish(files, skipped, manifest, task.progress.tick)
         return Outcome(manifest)
@@ -83,7 +83,7 @@ def run_commit(task: Task) -> Outcome:
     for segment in segments:
         read_index(segment)
     classes = frozenset(name for outputs in stages for o in outputs for name in o.classes)
-    return Outcome(manifest, segments, skipped, classes)
+    return Outcome(manifest, segments, tuple(set_aside), classes)
 
 
 def _add_up(task: Task, stages: list[list[TaskOutput]]) -> dict[str, int]:

@@ -125,7 +125,7 @@ def outline(
 
 def program_of(
     id: str, jobs: Sequence[Job], sources: Sources, plan: Outline, settings: Settings,
-    demand: Demand, output: Output | None,
+    demand: Demand, output: Output | None, spills: str,
 ) -> Program:  # fmt: skip
     """What the workers run."""
     assert settings.memory is not None
@@ -138,6 +138,7 @@ def program_of(
         readers,
         Budget(settings.memory * crews[""] // sum(crews.values())),
         demand.scratch,
+        spills,
         output,
         form_of(settings),
         settings.intermediate_format,
@@ -177,8 +178,11 @@ def classes_of(sources: Sources) -> tuple[type, ...]:
     return tuple(kind for source in sources.values() for kind in source.classes)
 
 
-def spec_of(plan: Outline, settings: Settings) -> JobSpec:
-    """What the scheduler runs. Its id is new for a resume too, which may have other settings."""
+def spec_of(plan: Outline, settings: Settings, crews: Sequence[str], most: int) -> JobSpec:
+    """What the scheduler runs. Its id is new for a resume too, which may have other settings.
+
+    `crews` names the crew of each stage, and each runs at `most` so many tasks at once.
+    """
     chained = plan.stages[-1].link > 0
     stages: list[StageSpec] = []
     for index, stage in enumerate(plan.stages):
@@ -187,12 +191,12 @@ def spec_of(plan: Outline, settings: Settings) -> JobSpec:
         payloads = (b"",) * stage.tasks if index else tuple(map(pickle.dumps, plan.splits))
         first = 0 if stage.kind == "commit" or stage.reads is None else stage.reads
         needs = stages[-1].needs if stage.piped else tuple(range(first, index))
-        crew = "reduce" if stage.piped else ""
+        crew = "reduce" if stage.piped else crews[index]
         stages.append(StageSpec(name, payloads, needs, stage.kind == "commit", crew))
     return JobSpec(
         uuid.uuid4().hex,
         tuple(stages),
-        _crews(plan, settings),
+        _crews(plan, settings) if settings.runner == "threads" else dict.fromkeys(crews, most),
         settings.attempts,
         settings.backup_after,
         settings.skip_bad_records,

@@ -15,6 +15,7 @@ from raymr.records.batch import Shape
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.partitioning import Span
 from raymr.shuffle.segments import Segment, is_whole
+from raymr.storage.nodes import node_of
 from raymr.tasks.digits import Census
 
 
@@ -46,6 +47,9 @@ class Program:
     readers: Mapping[str | None, Reader]
     budget: Budget
     scratch: str
+    """Where segments go."""
+    spills: str
+    """A folder on the worker's own node, for what no other task reads."""
     output: Output | None
     form: Form
     intermediate_format: str
@@ -102,9 +106,12 @@ class TaskOutput:
         parts = [file.path for part in self.parts for file in part]
         return path in parts or any(segment.path == path for segment in self._segments())
 
-    def is_whole(self) -> bool:
-        """Whether its segments are all there."""
-        return all(map(is_whole, self._segments()))
+    def is_whole(self, lost_node: str | None = None) -> bool:
+        """Whether its segments are all there, as far as can be told from this node."""
+        return all(
+            is_whole(segment) and node_of(segment.path)[0] != (lost_node or "")
+            for segment in self._segments()
+        )
 
     def _segments(self) -> list[Segment]:
         return [s for s in (self.segment, self.samples, self.skipped) if s is not None]

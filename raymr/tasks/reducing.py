@@ -11,8 +11,9 @@ from raymr.job import Batched
 from raymr.records.batch import COLUMNS, Batch, Shape
 from raymr.records.columns import HIDDEN, PICKLED, to_python
 from raymr.records.tables import columns_of, concat_columns, table_of
+from raymr.shuffle.fetching import fetched
 from raymr.shuffle.ordering import Ordering
-from raymr.shuffle.partitioning import Span, choose_spans, find_chunks, read_span, thin
+from raymr.shuffle.partitioning import Span, choose_spans, cut_to_span, find_chunks, thin
 from raymr.shuffle.segments import read_all
 from raymr.shuffle.slabs import Slab, slabs
 from raymr.shuffle.sorter import Combine, Sorter
@@ -82,8 +83,8 @@ def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.Re
     segments = [output.segment for output in maps if output.segment is not None]
     chunks = find_chunks(segments, span, task.progress.tick)
     task.progress.total = sum(chunk.size for _, chunk in chunks)
-    for segment, chunk in chunks:
-        table = read_span(segment, chunk, span, layout.by_key)
+    for (_, chunk), whole in zip(chunks, fetched(chunks, task.program.budget, task.progress.tick)):
+        table = cut_to_span(whole, chunk, span, layout.by_key)
         task.output.tally.received_records += table.num_rows
         yield table
         task.progress.tick(chunk.size // _FETCH_SHARE)
@@ -103,14 +104,14 @@ def _sort(
     task: Task, tables: Iterable[pa.RecordBatch], ordering: Ordering, combine: Combine | None = None
 ) -> Iterator[pa.RecordBatch]:
     progress, rows = task.progress, 0
-    sorter = Sorter(ordering, task.program.budget, task.program.scratch, combine, progress.tick)
+    sorter = Sorter(ordering, task.program.budget, task.program.spills, combine, progress.tick)
     for table in tables:
         sorter.add(table)
-    fetched = progress.done
+    taken = progress.done
     for table in sorter.sorted():
         yield table
         rows += table.num_rows
-        progress.done = fetched + (progress.total - fetched) * rows // sorter.rows
+        progress.done = taken + (progress.total - taken) * rows // sorter.rows
         progress.tick()
     if rows != sorter.rows:
         raise JobError(

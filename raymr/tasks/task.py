@@ -99,7 +99,7 @@ class Task:
                     self.part_writer(),
                     first.shape,
                     tables,
-                    self.program.scratch,
+                    self.program.spills,
                     self.output.labels,
                     self.progress.tick,
                 )

@@ -36,11 +36,11 @@ def test_parts_are_even_and_good_guesses_are_read_once(tmp_path, monkeypatch, sh
     if shuffled:
         random.Random(1).shuffle(keys)
     pq.write_table(pa.table({"k": keys}), tmp_path / "in.parquet", row_group_size=200_000)
-    read, read_span = [], reducing.read_span
+    read, cut_to_span = [], reducing.cut_to_span
     monkeypatch.setattr(
         reducing,
-        "read_span",
-        lambda s, chunk, *a: read.append(chunk.rows) or read_span(s, chunk, *a),
+        "cut_to_span",
+        lambda s, chunk, *a: read.append(chunk.rows) or cut_to_span(s, chunk, *a),
     )
 
     job = raymr.Job(key="k", sort=True, partitions=8)

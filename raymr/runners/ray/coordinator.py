@@ -19,6 +19,7 @@ from raymr.scheduling.messages import (
     Abort,
     Assignment,
     Beat,
+    Died,
     Entry,
     Event,
     Forget,
@@ -30,7 +31,8 @@ from raymr.scheduling.messages import (
     Tick,
 )
 from raymr.scheduling.scheduler import Scheduler
-from raymr.scheduling.status import Status
+from raymr.scheduling.status import Staffing, Status
+from raymr.storage.mounts import Access
 
 POLL_SECONDS = 2.0
 WATCH_SECONDS = 0.1
@@ -45,6 +47,7 @@ class Order:
     spec: JobSpec
     scratch: str
     shipment: bytes
+    access: Access
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class View:
     """Changes when the coordinator restarts."""
     statuses: dict[str, Status]
     kills: list[str]
-    spares: int
+    staffing: dict[str, Staffing]
     printed: bytes
 
 
@@ -89,12 +92,16 @@ class Coordinator:
         if epoch != self._epoch:
             return False
         for order in orders:
+            order.access.adopt()
             journal = Journal(order.scratch)
             history = await asyncio.to_thread(journal.read)
             self._jobs.setdefault(order.spec.id, (order, journal))
             self._handle(Submit(order.spec, history, reconnecting=again))
+            self._news.set()
         for event in events:
             self._handle(event)
+            if isinstance(event, Died):
+                self._news.set()
             if isinstance(event, Forget):
                 self._jobs.pop(event.job, None)
         self._informed.set()
@@ -113,9 +120,9 @@ class Coordinator:
         self._obey()
         kills, printed = self._kills, bytes(self._printed)
         self._kills, self._printed = [], bytearray()
-        spares = self._scheduler.spares_wanted()
+        staffing = self._scheduler.staffing()
         await self._journaled()
-        return View(self._epoch, statuses, kills, spares, printed)
+        return View(self._epoch, statuses, kills, staffing, printed)
 
     async def next(
         self, request: Request, printed: bytes

@@ -1,44 +1,55 @@
-"""The Pool: owns the coordinator and the workers, replaces the dead and kills the silent.
+"""The Pool: owns the coordinator, the workers and the Node actors, and hands jobs to them.
 
 Ray kills an actor with its creator, so the pool creates the workers and the coordinator does not.
 """
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from raymr.runners.ray import cluster
 from raymr.runners.ray.coordinator import Coordinator, Order, View
+from raymr.runners.ray.crews import Crews, Link
 from raymr.runners.ray.lifetime import Process
-from raymr.runners.ray.worker import Worker
-from raymr.scheduling.messages import Abort, Died, Event, Forget, Joined
-from raymr.scheduling.status import Status
+from raymr.runners.ray.node import Fetcher
+from raymr.runners.ray.nodes import Nodes
+from raymr.runners.site import Site
+from raymr.scheduling.messages import Abort, Event, Failure, Forget
+from raymr.scheduling.status import Staffing, Status
+from raymr.tasks.needs import Needs
 
 _COORDINATOR_PATIENCE = 10.0
 _LONGEST_STEP = 1.0
-_SPARE_IDLE = 3.0
-_MOST_FAILED_STARTS = 20
+_CHECK_EVERY, _MOST_UNMET_CHECKS = 10.0, 12
 _MOST_POLLS = 50_000
 """An async actor serves only so many calls at once, and each idle worker holds one."""
 
 
-@dataclass
-class _Member:
-    actor: Any
-    spare: bool
-    process: Process | None = None
+@dataclass(frozen=True)
+class Submission:
+    """A job, with all that the pool must provide for it."""
+
+    order: Order
+    site: Site
+    needs: Mapping[str, Needs]
+    workers: int
+    """How many it was planned for."""
+    linger: float
 
 
 @dataclass
 class _Client:
     order: Order
+    needs: Mapping[str, Needs]
     update: Callable[[Status], None]
+    admitted: bool = False
+    unmet_checks: int = 0
     aborted: Abort | None = None
     memory_kills: int = 0
     earlier: Status = Status()  # noqa: RUF009
@@ -50,56 +61,109 @@ class Pool:
     """All its methods run on one thread. `later` queues a call to that thread from any other."""
 
     def __init__(
-        self, later: Callable[[Callable[[], None]], None], show: Callable[[bytes], None]
+        self,
+        later: Callable[[Callable[[], None]], None],
+        show: Callable[[bytes], None],
+        private: bool,
     ) -> None:
+        """A `private` Ray is one that raymr started for itself, on this machine alone."""
         self._later, self._show = later, show
-        # Segments are local files, so every actor stays on the driver's node. They reserve no
-        # CPU: a warm, idle worker must not keep the user's own Ray tasks waiting.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._options = {"num_cpus": 0, "scheduling_strategy": here, "enable_task_events": False}
+        self._private, context = private, ray.get_runtime_context()
+        self.home: str = context.get_node_id()
         self._coordinator = (
             ray.remote(Coordinator)
             .options(
-                max_restarts=-1, max_task_retries=-1, max_concurrency=_MOST_POLLS, **self._options
+                max_restarts=-1,
+                max_task_retries=-1,
+                max_concurrency=_MOST_POLLS,
+                **cluster.pinned(self.home),
             )
             .remote()
         )
-        self._worker_class = ray.remote(Worker)
-        self._members: dict[str, _Member] = {}
+        self.fetcher = Fetcher(uuid.uuid4().hex[:12], context.namespace)
+        self._nodes = Nodes(self.fetcher, self._when, self.home)
+        link = Link(
+            self._coordinator,
+            self.fetcher,
+            self._nodes,
+            self._when,
+            self._tell,
+            self._note_memory_kill,
+            self._fail_crew,
+        )
+        self._crews = Crews(link, self.home, private)
         self._clients: dict[str, _Client] = {}
         self._epoch: str | None = None
         self._process: Process | None = None
         self._orders: list[Order] = []
         self._events: list[Event] = []
         self._telling = self._watching = self._again = False
-        self._failed_starts = self._spares = 0
-        self._silence = self._spares_unwanted = 0.0
+        self._staffing: dict[str, Staffing] = {}
+        self._silence = self._linger = self._busy_at = self._checked_at = 0.0
         self._patience, self._ticked = _COORDINATOR_PATIENCE, time.monotonic()
         self._identify()
 
     @property
     def busy(self) -> bool:
-        """Whether it has jobs."""
-        return bool(self._clients)
+        """Whether it has jobs, or anything to give back when they have been gone for a while."""
+        return bool(self._clients) or self._crews.reserving or self._nodes.idle
 
-    def submit(self, order: Order, update: Callable[[Status], None]) -> None:
+    def submit(self, job: Submission, update: Callable[[Status], None]) -> None:
         """Runs a job, and calls `update` with its status until it has ended."""
-        self._clients[order.spec.id] = _Client(order, update)
-        self._orders.append(order)
-        self._failed_starts = 0
-        self._staff()
-        self._tell()
-        self._watch()
+        client = self._clients[job.order.spec.id] = _Client(job.order, job.needs, update)
+        self._crews.learn(job.needs, job.workers)
+        self._linger = job.linger
+        plain = self._private and not any(needs.resources for needs in job.needs.values())
+        if failure := None if plain else self._unmet(client):
+            self.cancel(job.order.spec.id, failure)
+        elif self._private:
+            self._admit(client, None)
+        else:
+            self._nodes.admit(job.site, partial(self._admit, client))
 
-    def cancel(self, job: str) -> None:
-        """Cancels a job."""
-        if (client := self._clients.get(job)) and client.aborted is None:
-            client.aborted = Abort(job)
+    def cancel(self, job: str, failure: Failure | None = None) -> None:
+        """Cancels a job or, with a failure, fails it."""
+        if (client := self._clients.get(job)) is None or client.aborted is not None:
+            return
+        client.aborted = Abort(job, failure)
+        if client.admitted:
             self._tell(client.aborted)
+        else:
+            del self._clients[job]
+            client.update(Status("failed" if failure else "cancelled", failure=failure))
+
+    def clear(self, site: Site, kept: Sequence[str] | None, leftovers: str | None) -> None:
+        """Removes an ended job's files from the nodes, but those `kept`. With None, all stay."""
+        self._nodes.clear(site, kept, leftovers)
+
+    def _admit(self, client: _Client, problem: str | None) -> None:
+        if problem is not None:
+            self.cancel(client.order.spec.id, Failure(problem, "usage"))
+        elif client.aborted is None:
+            client.admitted = True
+            self._orders.append(client.order)
+            # The first workers start alongside the coordinator, not after its first answer.
+            first, crews = client.order.spec.stages[0], client.order.spec.crews
+            work = Staffing(
+                crews[first.crew], min(crews[first.crew], len(first.payloads)), 0, frozenset()
+            )
+            self._staffing = {first.crew: work} | self._staffing
+            self._staff()
+            self._tell()
+            self._watch()
 
     def tick(self) -> None:
-        """Kills a coordinator that has frozen, for Ray to restart."""
+        """Gives back what is idle, and kills a coordinator that has frozen, for Ray to restart."""
         ticked, self._ticked = self._ticked, time.monotonic()
+        self._nodes.tick()
+        self._busy_at = self._ticked if self._clients else self._busy_at
+        if not self._clients:
+            self._staff()
+            if self._nodes.idle and self._ticked - self._busy_at > self._linger:
+                self._nodes.close()
+        elif not self._private and self._ticked - self._checked_at > _CHECK_EVERY:
+            self._checked_at = self._ticked
+            self._check_resources()
         self._silence += min(self._ticked - ticked, _LONGEST_STEP) if self._watching else 0
         if self._silence > self._patience:
             # A long journal takes long to replay, so each new coordinator gets longer.
@@ -112,8 +176,8 @@ class Pool:
 
     def close(self) -> None:
         """Ends all its actors."""
-        for member in self._members.values():
-            self._kill(member)
+        self._crews.close()
+        self._nodes.close()
         ray.kill(self._coordinator)
 
     def _when(self, reference: Any, call: Callable[[Future[Any]], None]) -> None:
@@ -130,8 +194,8 @@ class Pool:
         self._again = self._epoch is not None
         self._epoch, pid = done.result()
         self._process, self._telling = Process(pid), False
-        self._orders = [client.order for client in self._clients.values()]
-        self._events = [Joined(name, member.spare) for name, member in self._members.items()]
+        self._orders = [client.order for client in self._clients.values() if client.admitted]
+        self._events = self._crews.roll()
         for client in self._clients.values():
             client.earlier = client.latest
             self._events += [client.aborted] if client.aborted else []
@@ -165,13 +229,12 @@ class Pool:
             self._identify()
         self._show(view.printed)
         for name in view.kills:
-            if name in self._members:
-                self._kill(self._members[name])
+            self._crews.kill(name)
         for job, status in view.statuses.items():
             if (client := self._clients.get(job)) is not None:
                 self._patience = _COORDINATOR_PATIENCE
                 self._update(client, status)
-        self._spares = view.spares
+        self._staffing = view.staffing
         self._staff()
         self._watch()
 
@@ -198,42 +261,27 @@ class Pool:
     # The workers.
 
     def _staff(self) -> None:
-        wanted = max((client.order.spec.crews[""] for client in self._clients.values()), default=0)
-        spares = [member for member in self._members.values() if member.spare]
-        for _ in range(wanted - (len(self._members) - len(spares))):
-            self._hire(spare=False)
-        for _ in range(self._spares - len(spares) if self._clients else 0):
-            self._hire(spare=True)
-        if self._spares and self._clients:
-            self._spares_unwanted = time.monotonic()
-        elif not self._clients or time.monotonic() - self._spares_unwanted > _SPARE_IDLE:
-            for member in spares:
-                self._kill(member)
+        self._crews.staff(self._staffing if self._clients else {}, self._linger)
 
-    def _hire(self, spare: bool) -> None:
-        name = uuid.uuid4().hex[:12]
-        actor = self._worker_class.options(**self._options).remote(name, self._coordinator)
-        member = self._members[name] = _Member(actor, spare)
-        self._when(actor.pid.remote(), partial(self._started, member))
-        self._when(actor.run.remote(), partial(self._died, name))
-        self._tell(Joined(name, spare))
-
-    def _started(self, member: _Member, done: Future[int]) -> None:
-        if (error := done.exception()) is None:
-            member.process, self._failed_starts = Process(done.result()), 0
-            return
-        self._failed_starts += 1
-        if self._failed_starts >= _MOST_FAILED_STARTS:
-            raise error
-
-    def _died(self, name: str, done: Future[None]) -> None:
-        self._kill(self._members.pop(name))
+    def _note_memory_kill(self) -> None:
         for client in self._clients.values():
-            client.memory_kills += isinstance(done.exception(), ray.exceptions.OutOfMemoryError)
-        self._tell(Died(name))
-        self._staff()
+            client.memory_kills += 1
 
-    def _kill(self, member: _Member) -> None:
-        if member.process is not None:
-            member.process.kill()
-        ray.kill(member.actor)
+    def _fail_crew(self, crew: str, message: str) -> None:
+        for job, client in list(self._clients.items()):
+            if crew in client.needs:
+                self.cancel(job, Failure(message))
+
+    def _unmet(self, client: _Client) -> Failure | None:
+        for crew in client.needs:
+            if problem := cluster.unmet(self._crews.resources(crew)):
+                return Failure(f"{problem}, which each of the job's workers needs.", "usage")
+        return None
+
+    def _check_resources(self) -> None:
+        """Fails a job whose only fitting nodes have gone, with no autoscaler to bring more."""
+        for job, client in list(self._clients.items()):
+            failure = self._unmet(client)
+            client.unmet_checks = client.unmet_checks + 1 if failure else 0
+            if client.unmet_checks > _MOST_UNMET_CHECKS:
+                self.cancel(job, failure)

@@ -1,27 +1,36 @@
 """This process's connection to Ray: one thread that starts Ray and then drives the Pool."""
 
 import atexit
+import math
 import os
+import pickle
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from raymr.errors import UsageError
+from raymr.runners.capacity import Capacity
 from raymr.runners.execution import Execution
 from raymr.runners.shipping import ship
+from raymr.runners.site import Site
 from raymr.scheduling.messages import Failure
 from raymr.scheduling.status import Status
-from raymr.settings import resolve
+from raymr.settings import Settings, resolve
+from raymr.storage.mounts import Access
+from raymr.storage.nodes import whereabouts
+from raymr.tasks.needs import Needs
 
 if TYPE_CHECKING:
     from raymr.runners.ray.pool import Pool
     from raymr.runners.ray.start import OwnRay
+
+T = TypeVar("T")
 
 _TICK = 0.1
 _CANCEL_WAIT = 1.5
@@ -31,15 +40,45 @@ _CLOSE_WAIT = 10.0
 class RayRunner:
     """Runs one job on this process's pool."""
 
-    def __init__(self, execution: Execution, address: str | None) -> None:
-        self._execution, self._address = execution, address
-        self.shipment = ship(execution.program)
+    def __init__(
+        self,
+        execution: Execution,
+        settings: Settings,
+        site: Site,
+        needs: Mapping[str, Needs],
+        uris: Iterable[str],
+    ) -> None:
+        self._execution, self._settings, self._site, self._needs = execution, settings, site, needs
+        overridden = (settings.runtime_env or {}).get("env_vars") or ()
+        self._shipment = ship(execution.program, site, overridden, uris)
         self.ended = threading.Event()
+
+    def start(self, session: "_Session") -> None:
+        """Hands the job to the pool, on the session's thread."""
+        from raymr.runners.ray.coordinator import Order
+        from raymr.runners.ray.pool import Submission
+
+        try:
+            pool = session.connect(self._settings.address)
+        except UsageError as error:
+            return self.fail(Failure(str(error), "usage"))
+        execution, settings, scratch = (
+            self._execution,
+            self._settings,
+            self._execution.program.scratch,
+        )
+        packed = pickle.dumps(replace(self._shipment, home=pool.home))
+        order = Order(execution.spec, scratch, packed, Access.to(scratch))
+        job = Submission(
+            order, self._site, self._needs, settings.workers or 1, settings.linger or math.inf
+        )
+        if not execution.cancelled.is_set():
+            pool.submit(job, self.update)
 
     def run(self) -> None:
         """Returns when the job has ended."""
         session = _session()
-        session.later(partial(session.submit, self, self._execution, self._address))
+        session.later(partial(session.submit, self))
         try:
             while not self.ended.wait(_TICK) and not self._execution.cancelled.is_set():
                 pass
@@ -63,8 +102,8 @@ class RayRunner:
 
 
 class _Session:
-    """Only this thread calls Ray. While there is no job it makes no call at all, so the user
-    may shut Ray down, and the next job starts afresh."""
+    """Only this thread calls Ray. Once there is no job and nothing to give back it makes no
+    call at all, so the user may shut Ray down, and the next job starts afresh."""
 
     def __init__(self) -> None:
         self.pid = os.getpid()
@@ -85,19 +124,36 @@ class _Session:
     def later(self, call: Callable[[], None]) -> None:
         self._calls.put(call)
 
-    def submit(self, runner: RayRunner, execution: Execution, address: str | None) -> None:
-        from raymr.runners.ray.coordinator import Order
-
+    def submit(self, runner: RayRunner) -> None:
         self._runners = [*(r for r in self._runners if not r.ended.is_set()), runner]
-        try:
-            pool = self.connect(address)
-        except UsageError as error:
-            runner.fail(Failure(str(error), "usage"))
-            return
-        if not execution.cancelled.is_set():
-            pool.submit(
-                Order(execution.spec, execution.program.scratch, runner.shipment), runner.update
-            )
+        runner.start(self)
+
+    def clear(self, site: Site, kept: Sequence[str] | None, leftovers: str | None) -> None:
+        if self._pool is not None and self._ray is _connection():
+            self._pool.clear(site, kept, leftovers)
+
+    def survey(self, address: str | None) -> Capacity | None:
+        import ray
+
+        from raymr.runners.ray import cluster, start
+
+        if not ray.is_initialized() and start.find(address) is None:
+            return None
+        self.connect(address)
+        return cluster.survey() if self._own is None else None
+
+    def ask(self, call: Callable[[], T]) -> T:
+        """Runs a call on the session's thread, and waits for it."""
+        done = Future[T]()
+
+        def answer() -> None:
+            try:
+                done.set_result(call())
+            except Exception as error:
+                done.set_exception(error)
+
+        self.later(answer)
+        return done.result()
 
     def cancel(self, job: str) -> None:
         if self._pool is not None:
@@ -142,7 +198,9 @@ class _Session:
             raise UsageError(f"This process is not on {address}. Call ray.shutdown() first.")
         if self._pool is None:
             self._ray = connection = _connection()
-            self._pool = Pool(partial(self._later_on, connection), _show)
+            self._pool = Pool(partial(self._later_on, connection), _show, self._own is not None)
+            whereabouts.here = whereabouts.home = self._pool.home
+            whereabouts.fetch = self._pool.fetcher
             # After Ray's own hook, so that this one runs first and Ray's has nothing to wait for.
             atexit.unregister(self.close)
             atexit.register(self.close)
@@ -173,16 +231,18 @@ class _Session:
 
 def ensure_ray() -> None:
     """Starts or joins Ray as a job would. Left to itself, Ray would start with no safeguards."""
-    session, done = _session(), Future[Any]()
+    _session().ask(partial(_session().connect, resolve({}).address))
 
-    def connect() -> None:
-        try:
-            done.set_result(session.connect(resolve({}).address))
-        except Exception as error:
-            done.set_exception(error)
 
-    session.later(connect)
-    done.result()
+def cluster_capacity(address: str | None) -> Capacity | None:
+    """Joins the Ray that a job would, if there is one, and says what it has. It starts none."""
+    return _session().ask(partial(_session().survey, address))
+
+
+def clear_nodes(site: Site, kept: Sequence[str] | None, leftovers: str | None = None) -> None:
+    """Removes an ended job's files from the other nodes, but those `kept`. With None, all stay."""
+    for session in [session for session in _current if session.pid == os.getpid()]:
+        session.later(partial(session.clear, site, kept, leftovers))
 
 
 def _connection() -> Any:

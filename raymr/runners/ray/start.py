@@ -79,21 +79,34 @@ class OwnRay:
         self._reaper.wait()
 
 
-def connect(address: str | None) -> OwnRay | None:
-    """Initialises Ray: joins the one that Ray's own rules find, or else starts one."""
-    try:
+def find(address: str | None) -> str | None:
+    """The Ray that Ray's own rules would join, or None if a new one is called for."""
+    with _joining(address):
         if "://" in (address or os.environ.get("RAY_ADDRESS", "")):
             raise ValueError("Ray Client addresses do not work, so run on a node of the cluster")
-        if (found := services.canonicalize_bootstrap_address(address)) is None:
+        found: str | None = services.canonicalize_bootstrap_address(address)
+    return found
+
+
+def connect(address: str | None) -> OwnRay | None:
+    """Initialises Ray: joins the one that Ray's own rules find, or else starts one."""
+    with _joining(address):
+        if (found := find(address)) is None:
             return OwnRay()
         _init(found)
+    return None
+
+
+@contextmanager
+def _joining(address: str | None) -> Iterator[None]:
+    try:
+        yield
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         reason = " ".join(str(error).split()).rstrip(".")
         where = f"Ray at {address}" if address else "the Ray that is running here"
         raise UsageError(
             f'Cannot join {where}: {reason}. address="local" starts a new one.'
         ) from None
-    return None
 
 
 def _init(address: str, **options: Any) -> None:

@@ -14,9 +14,12 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from raymr.errors import UsageError
 from raymr.runners.ray.capture import Capture
 from raymr.runners.ray.lifetime import die_with_parent
-from raymr.runners.shipping import Shipment, Surroundings
+from raymr.runners.ray.node import Fetcher
+from raymr.runners.shipping import Shipment
+from raymr.runners.surroundings import Surroundings
 from raymr.scheduling.messages import (
     Abort,
     Assignment,
@@ -27,6 +30,7 @@ from raymr.scheduling.messages import (
     Report,
     Request,
 )
+from raymr.storage.nodes import whereabouts
 from raymr.tasks.attempt import LoadedJob
 from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress
@@ -45,11 +49,12 @@ def _reuse_freed_memory() -> None:
 class Worker:
     """One process that runs one attempt at a time."""
 
-    def __init__(self, name: str, coordinator: Any) -> None:
+    def __init__(self, name: str, coordinator: Any, fetcher: Fetcher, mirrors: bool) -> None:
         die_with_parent()
         self._name, self._coordinator = name, coordinator
         self._jobs: dict[str, tuple[Shipment, LoadedJob]] = {}
-        self._surroundings = Surroundings()
+        self._surroundings = Surroundings(mirrors)
+        whereabouts.here, whereabouts.fetch = ray.get_runtime_context().get_node_id(), fetcher
         self._busy: tuple[int, Progress | None] | None = None
         self._capture = Capture()
         pa.set_cpu_count(1)
@@ -58,9 +63,9 @@ class Worker:
         gc.set_threshold(100_000)
         _reuse_freed_memory()
 
-    def pid(self) -> int:
-        """Its process id."""
-        return os.getpid()
+    def whereabouts(self) -> tuple[str, int]:
+        """Its node and its process id."""
+        return whereabouts.here, os.getpid()
 
     def run(self) -> None:
         """Works until it is killed."""
@@ -98,6 +103,8 @@ class Worker:
             shipment, loaded = self._jobs[job]
             self._surroundings.enter(shipment)
             return loaded.run(task, progress)
+        except UsageError as error:
+            return Failed(task.attempt, Failure(str(error), "usage"), final=True)
         except Exception as error:
             return Failed(task.attempt, Failure(f"A worker cannot load the job:\n{trace(error)}"))
         finally:

@@ -1,0 +1,111 @@
+"""Makes a warm worker look as a job's driver did, and keeps it from running stale modules."""
+
+import importlib
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from raymr.broadcasting import receiving
+from raymr.errors import UsageError
+from raymr.modules import engine_digest, own_file, user_modules
+from raymr.runners.module_state import Setting
+from raymr.runners.shipping import Shipment
+from raymr.runners.site import copy_near
+from raymr.runners.sources import Importer
+from raymr.storage import files
+from raymr.storage.nodes import whereabouts
+from raymr.tasks.program import Program
+
+_OF_THE_WORKER = ("RAY_", "PYTHONHASHSEED", "OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES", "SPT_")
+"""Variables that Ray sets for each worker."""
+_OF_THE_MACHINE = (
+    *("PATH", "HOME", "HOSTNAME", "USER", "LOGNAME", "PWD", "OLDPWD", "SHELL"),
+    *("TMPDIR", "TMP", "TEMP", "VIRTUAL_ENV", "PYTHONPATH", "PYTHONHOME", "JAVA_HOME"),
+)
+_MACHINE_PREFIXES = ("LD_", "CONDA_", "UV_", "KUBERNETES_", "NVIDIA_", "SSH_", "XDG_")
+
+
+class Surroundings:
+    """A worker's variables, folder, import path and modules."""
+
+    def __init__(self, mirrors: bool) -> None:
+        """One that `mirrors` the driver has nothing of its own, as on a Ray that raymr started."""
+        self._mirrors, self._engine, self._importer = mirrors, engine_digest(), Importer()
+        self._current: Shipment | None = None
+        self._path, self._variables = list(sys.path), dict(os.environ)
+        self._loaded: dict[str, object] = {}
+        self._count, self._has_working_dir = 0, "/working_dir_files/" in os.getcwd()
+
+    def enter(self, shipment: Shipment) -> None:
+        """Takes on a job's surroundings."""
+        if shipment is self._current:
+            return
+        if shipment.engine != self._engine:
+            raise UsageError(
+                "A worker has another raymr than the driver. Install one on all nodes."
+            )
+        moved = self._current is None or self._current.path != shipment.path
+        if moved or any(_version(shipment, name) != known for name, known in self._loaded.items()):
+            for name in self._loaded:
+                sys.modules.pop(name, None)
+            self._loaded, self._count = {}, 0
+        self._importer.sources, whereabouts.home = shipment.sources, shipment.home
+        importlib.invalidate_caches()
+        users = [f for f in shipment.path if self._mirrors or own_file("", os.path.join(f, "_.py"))]
+        sys.path[:] = dict.fromkeys([*users, *self._path])
+        if not self._has_working_dir:
+            with suppress(OSError):
+                os.chdir(shipment.folder)
+        self._set_variables(shipment)
+        shipment.access.adopt()
+        self._current = shipment
+        _apply(shipment.state)
+
+    def unpack(self, shipment: Shipment) -> Program:
+        """Takes on a new job's surroundings, and loads its code."""
+        self.enter(shipment)
+        away = shipment.home != whereabouts.here
+        folder = shipment.site.enter(whereabouts.here) if away else shipment.site.scratch
+        with receiving(lambda digest: copy_near(*shipment.broadcasts[digest], folder)):
+            loaded: tuple[Program, list[Setting]] = pickle.loads(shipment.program)
+        program, shipment.state = loaded
+        _apply(shipment.state)
+        scratch = program.scratch if files.is_remote(program.scratch) else folder
+        return replace(program, scratch=scratch, spills=folder)
+
+    def note_imports(self) -> None:
+        """Notes the user's modules that have been imported since the last call."""
+        if len(sys.modules) != self._count and self._current is not None:
+            self._count = len(sys.modules)
+            for name in user_modules().keys() - self._loaded.keys() - {"__main__"}:
+                self._loaded[name] = _version(self._current, name)
+
+    def _set_variables(self, shipment: Shipment) -> None:
+        def is_kept(name: str) -> bool:
+            machine = name in _OF_THE_MACHINE or name.startswith(_MACHINE_PREFIXES)
+            own = name.startswith(_OF_THE_WORKER) or name in shipment.overridden
+            return own or (machine and not self._mirrors)
+
+        wanted = {} if self._mirrors else dict(self._variables)
+        wanted |= {name: value for name, value in shipment.variables.items() if not is_kept(name)}
+        for name in os.environ.keys() - wanted.keys():
+            if not is_kept(name):
+                del os.environ[name]
+        os.environ.update({n: v for n, v in wanted.items() - os.environ.items() if not is_kept(n)})
+
+
+def _apply(state: Sequence[Setting]) -> None:
+    for owner, name, value in state:
+        setattr(owner, name, value)
+
+
+def _version(shipment: Shipment, name: str) -> object:
+    """Of a loaded module, as this job would have it."""
+    if name in shipment.sources:
+        return shipment.sources[name]
+    with suppress(OSError, AttributeError, KeyError, TypeError):
+        return (stat := os.stat(str(sys.modules[name].__file__))).st_mtime_ns, stat.st_size
+    return None

@@ -1,0 +1,31 @@
+"""What the workers of a stage need. Workers with the same needs are one crew."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from raymr.job import Job
+from raymr.tasks.program import StagePlan
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Resources by Ray's names, and Ray's `runtime_env`."""
+
+    resources: Mapping[str, float]
+    runtime_env: Mapping[str, Any] | None
+
+    @property
+    def crew(self) -> str:
+        """The name of its crew. It is a digest, since an environment may hold secrets."""
+        text = json.dumps([self.resources, self.runtime_env], sort_keys=True)
+        return xxh3_64_hexdigest(text.encode()) if self.resources or self.runtime_env else ""
+
+
+def needs_of(stage: StagePlan, job: Job, runtime_env: Mapping[str, Any] | None) -> Needs:
+    """The needs of a stage of this job. One that runs no user code needs no more than a CPU."""
+    asked = {"map": job.mapper_resources, "reduce": job.reducer_resources}.get(stage.kind)
+    return Needs({name: float(amount) for name, amount in (asked or {}).items()}, runtime_env)
