@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from s3 import s3_server
 
 settings.register_profile(
     "seeded",
@@ -61,3 +62,15 @@ def leaves_no_scratch(scratch):
     yield
     gc.collect()
     assert list(scratch.iterdir()) == []
+
+
+@pytest.fixture(scope="session")
+def _s3_server():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3(_s3_server):
+    """An empty bucket on a real S3 server."""
+    return _s3_server.fresh()
