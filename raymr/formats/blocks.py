@@ -19,6 +19,8 @@ LONGEST_RECORD = 64 << 20
 """The most characters in a line, a CSV row or a JSON record."""
 SCAN = 64 << 10
 _USUAL_GROWTH = 5
+_BLOCKS_AHEAD = 8
+"""How many one request to a store brings: for batches, a sixteenth of the budget."""
 
 
 def byte_splits(files: list[InputFile], encoding: Encoding, demand: Demand) -> list[Split]:
@@ -64,9 +66,9 @@ class Extent:
     start: int
     stop: int
 
-    def blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
+    def blocks(self, size: int, ahead: int = 0) -> Iterator[tuple[bytes, int]]:
         """Its bytes, unpacked, each block with how many of the file's bytes it stands for."""
-        with opened(self.stores, self.file) as raw:
+        with opened(self.stores, self.file, ahead or _BLOCKS_AHEAD * size, self.stop) as raw:
             raw.seek(position := self.start)
             stream = unpacking(raw, self.file.path)
             while block := stream.read(min(size, self.stop - position) if stream is raw else size):
@@ -75,13 +77,14 @@ class Extent:
 
     def lines(self, size: int, translate: bool = True) -> Iterator[tuple[str, int]]:
         """Its text in blocks of whole lines, and their weights. Only the last may lack its end."""
+        ahead = _BLOCKS_AHEAD * max(size, 4096)
         # At least 16 blocks, so that progress shows however slow the mapper is.
         size = max(4096, min(size, (self.stop - self.start) // 16))
         decoder, at_start = self.encoding.decoder(translate=translate), self.start == 0
         unfinished: list[str] = []
         held = weight = 0
         try:
-            for block, more in self.blocks(size):
+            for block, more in self.blocks(size, ahead):
                 text, weight = decoder.decode(block), weight + more
                 if at_start and text:
                     text, at_start = self.encoding.without_bom(text), False

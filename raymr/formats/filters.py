@@ -56,12 +56,14 @@ class RowFilter:
                 empty = empty.drop_columns(name)
         return cls(expression, empty.schema)
 
-    def row_groups(self, store: Any, path: str, labels: pa.Schema) -> list[int]:
+    def row_groups(self, footer: Any, path: str, labels: pa.Schema) -> list[int]:
         """The row groups that its folders and its statistics do not rule out."""
         from pyarrow import dataset
 
         parquet = dataset.ParquetFileFormat()
-        fragment = parquet.make_fragment(path, store)
+        # A file of the footer alone saves reading it from the store again.
+        footer.write_metadata_file(sink := pa.BufferOutputStream())
+        fragment = parquet.make_fragment(alone := sink.getvalue())
         own = fragment.physical_schema
         row = hive.with_labels(table_of({}, 1), path, labels).to_pylist()[0]
         known = pc.scalar(True)
@@ -69,8 +71,8 @@ class RowFilter:
             value = row.get(name)
             known &= pc.field(name).is_null() if value is None else pc.field(name) == value
         with suppress(pa.ArrowException):
-            labelled = parquet.make_fragment(path, store, known)
-            folder = dataset.FileSystemDataset([labelled], self.schema, parquet, store)
+            labelled = parquet.make_fragment(alone, partition_expression=known)
+            folder = dataset.FileSystemDataset([labelled], self.schema, parquet)
             if not list(folder.get_fragments(self.expression)):
                 return []
             # Statistics leave NaN out, so they cannot rule out a row group of floats.

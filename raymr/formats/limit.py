@@ -41,6 +41,9 @@ class _Limited(Source):
     def files(self) -> list[str]:
         return self._source.files()
 
+    def uris(self) -> list[str]:
+        return self._source.uris()
+
     def column_names(self, named: tuple[str, ...]) -> Sequence[str] | None:
         return self._source.column_names(named)
 

@@ -1,26 +1,39 @@
 """Finds the files that paths, folders, globs and URIs name, and opens them unchanged."""
 
-import glob
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from pyarrow.fs import FileInfo, FileSelector, FileSystem, FileType, LocalFileSystem
+from pyarrow.fs import FileInfo, FileSystem, FileType, LocalFileSystem
 
-from raymr.errors import InputError, UsageError, describe, show
+from raymr.errors import InputError, StoreError, UsageError, describe, show
+from raymr.formats.globs import Tree
+from raymr.formats.ranges import Ranges, RemoteFile
 from raymr.formats.source import Source
+from raymr.formats.stores import URI, Stores, is_local
+from raymr.storage import mounts
 
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Iterable[Path]
 
 FILE_OVERHEAD = 4096
 """What opening a file costs, in bytes read, so that many small files are spread evenly."""
-_URI = re.compile(r"([a-z][a-z0-9+]+://)([^/@]*@)?", re.IGNORECASE)
+_listed: ContextVar["dict[Listing, list[InputFile]] | None"] = ContextVar("listed", default=None)
+
+
+@contextmanager
+def listed_once() -> Iterator[None]:
+    """Within this, each source is listed once, so all that plans a job sees the same files."""
+    outer = _listed.get()
+    token = _listed.set({} if outer is None else outer)
+    try:
+        yield
+    finally:
+        _listed.reset(token)
 
 
 @dataclass(frozen=True)
@@ -49,40 +62,43 @@ class Listing:
             raise InputError("The list of input paths is empty.")
         if not isinstance(filesystem, FileSystem | None):
             raise UsageError(f"filesystem= takes a pyarrow.fs one, not {describe(filesystem)}.")
-        self.stores: list[FileSystem] = []
+        self.stores = Stores()
         self._patterns = [self._resolve(os.fspath(path), filesystem) for path in given]
-        self.files()
+        for shown, store, path in self._patterns:
+            with _listing(shown):
+                Tree(self.stores[store]).matches(path, shown)
 
     def files(self) -> list[InputFile]:
-        """The files as they are now, by name, each once."""
+        """The files by name, each once: as they are now, or as `listed_once` first saw them."""
+        if (listed := _listed.get()) is None:
+            return self._list()
+        if self not in listed:
+            listed[self] = self._list()
+        return listed[self]
+
+    def _list(self) -> list[InputFile]:
         found: dict[tuple[int, str], InputFile] = {}
+        trees = [Tree(store) for store in self.stores]
         for shown, store, path in self._patterns:
-            try:
-                infos = list(_expand(self.stores[store], path, shown))
-            except OSError as error:
-                raise InputError(f"Cannot list {shown}: {error}") from None
-            except UnicodeError as error:
-                name = show(getattr(error, "object", shown))
-                raise InputError(f"The file name {name} is not UTF-8. Rename the file.") from None
-            for info in infos:
-                name = _display(shown, path, info.path)
-                file = InputFile(name, info.path, info.size, info.mtime_ns, store)
-                found.setdefault((store, info.path), file)
+            local = is_local(self.stores[store])
+            with _listing(shown):
+                for info in trees[store].files(path, shown):
+                    name = _display(shown, path, own := info.path)
+                    file = InputFile(name, own, info.size, _modified(info, local), store)
+                    found.setdefault((store, own), file)
         return sorted(found.values(), key=lambda file: file.name)
 
     def local_paths(self) -> list[str]:
         """The paths of the files that are on this machine."""
-        return [f.path for f in self.files() if isinstance(self.stores[f.store], LocalFileSystem)]
+        here = [isinstance(store, LocalFileSystem) for store in self.stores]
+        return [file.path for file in self.files() if here[file.store]] if any(here) else []
 
     def _resolve(self, given: str, store: FileSystem | None) -> tuple[str, int, str]:
         shown = path = given
-        if store is None and _URI.match(given):
-            shown = _URI.sub(r"\1", given, count=1).split("?")[0]
-            try:
-                store, path = FileSystem.from_uri(given)
-            except (pa.ArrowException, OSError) as error:
-                reason = str(error).replace(given, shown)
-                raise InputError(f"Cannot open {shown}: {reason}") from None
+        if store is None and URI.match(given):
+            shown, store, path = self.stores.open(given)
+        elif URI.match(given) and store is not None and store.type_name == "s3":
+            raise UsageError("With filesystem=, give a path such as bucket/key, not a URI.")
         elif store is None or isinstance(store, LocalFileSystem):
             shown = os.path.expanduser(given)
             # Not abspath: it would take "link/.." for the folder that holds the link.
@@ -104,75 +120,71 @@ class FileSource(Source):
     def files(self) -> list[str]:
         return self._listing.local_paths()
 
+    def uris(self) -> list[str]:
+        return list(map(mounts.mount, self._listing.stores.uris))
+
     def identity(self) -> dict[str, str]:
         files = {f"the file {file.name}": repr(file) for file in self._listing.files()}
         return files | {"how it is read": repr((type(self).__name__, self._options))}
 
 
 @contextmanager
-def opened(stores: list[FileSystem], file: InputFile) -> Iterator[pa.NativeFile]:
-    """Opens a file, and makes sure that what is read is the file that was planned for."""
-    store = stores[file.store]
+def opened(
+    stores: list[FileSystem], file: InputFile, ahead: int = 0, stop: int | None = None
+) -> Iterator[pa.NativeFile]:
+    """Opens a file, and makes sure that what is read is the file that was planned for.
+
+    An object store is asked for `ahead` bytes at a time, up to `stop`.
+    """
+    store, ranges = stores[file.store], None
     try:
         with store.open_input_file(file.path) as stream:
-            yield stream
+            if not is_local(store):
+                ranges = Ranges(stream, ahead, file.size if stop is None else stop)
+            with stream if ranges is None else RemoteFile(ranges, "r") as readable:
+                yield readable
     except (OSError, EOFError, pa.ArrowException) as error:
         _check_unchanged(store, file)
-        errno = getattr(error, "errno", None)
-        reason = os.strerror(errno) if errno else str(error).splitlines()[0]
-        raise InputError(f"Cannot read {file.name}: {reason}") from None
+        if ranges is None:
+            raise _unreadable(file, error, not is_local(store)) from None
+        raise _unreadable(file, ranges.failure or error, ranges.failure is not None) from None
     _check_unchanged(store, file)
 
 
+def _unreadable(file: InputFile, error: Exception, from_store: bool) -> Exception:
+    errno = getattr(error, "errno", None)
+    reason = os.strerror(errno) if errno else str(error).partition("\n")[0]
+    denied = isinstance(error, PermissionError) or "ACCESS_DENIED" in reason
+    kind = StoreError if from_store and not denied else InputError
+    return kind(f"Cannot read {file.name}: {reason}")
+
+
 def _check_unchanged(store: FileSystem, file: InputFile) -> None:
-    info = store.get_file_info(file.path)
-    if (info.size, info.mtime_ns) != (file.size, file.modified):
+    local = is_local(store)
+    try:
+        info = store.get_file_info(file.path)
+    except OSError as error:
+        raise _unreadable(file, error, not local) from None
+    if (info.size, _modified(info, local)) != (file.size, file.modified):
         problem = "was removed" if info.type == FileType.NotFound else "changed"
         raise InputError(f"{file.name} {problem} while the job ran. Run it on a file at rest.")
 
 
-def _expand(store: FileSystem, path: str, shown: str) -> Iterator[FileInfo]:
-    # A name that exists is taken as it is, even with [ or * in it.
-    matches = _match(store, path)
-    if not matches:
-        problem = "matches no file" if glob.has_magic(shown) else "does not exist"
-        raise InputError(f"{shown} {problem}. Check the path.")
-    for info in matches:
-        if info.type not in (FileType.File, FileType.Directory):
-            raise InputError(f"{shown} is a pipe or a device. Save it to a file first.")
-        yield from (found for found in _walk(store, info) if found.is_file)
+def _modified(info: FileInfo, local: bool) -> int | None:
+    """A store's listing may have milliseconds, where an HTTP header has whole seconds."""
+    time: int | None = info.mtime_ns
+    return time if local or time is None else time - time % 10**9
 
 
-def _match(store: FileSystem, path: str) -> list[FileInfo]:
-    info = store.get_file_info(path)
-    if info.type != FileType.NotFound or not glob.has_magic(path):
-        return [info] if info.type != FileType.NotFound else []
-    parent, slash, name = path.rpartition("/")
-    folders = [f for f in _match(store, parent or slash) if f.type == FileType.Directory]
-    if name == "**":
-        return [found for folder in folders for found in _walk(store, folder)]
-    return [
-        child
-        for folder in folders
-        for child in store.get_file_info(FileSelector(folder.path))
-        if child.base_name == name
-        or (fnmatchcase(child.base_name, name) and (name[0] in "._" or _is_data(child)))
-    ]
-
-
-def _walk(store: FileSystem, info: FileInfo, above: tuple[str, ...] = ()) -> Iterator[FileInfo]:
-    if info.type != FileType.Directory:
-        yield info
-        return
-    real = os.path.realpath(info.path) if isinstance(store, LocalFileSystem) else info.path
-    if real not in above:  # A link to a folder above would give each file again and again.
-        yield info
-        for child in filter(_is_data, store.get_file_info(FileSelector(info.path))):
-            yield from _walk(store, child, (*above, real))
-
-
-def _is_data(info: FileInfo) -> bool:
-    return not info.base_name.startswith((".", "_"))
+@contextmanager
+def _listing(shown: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(f"Cannot list {shown}: {error}") from None
+    except UnicodeError as error:
+        name = show(getattr(error, "object", shown))
+        raise InputError(f"The file name {name} is not UTF-8. Rename the file.") from None
 
 
 def _display(shown: str, pattern: str, path: str) -> str:

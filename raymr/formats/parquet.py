@@ -12,13 +12,16 @@ from raymr.errors import InputError, UsageError, choices
 from raymr.formats import hive
 from raymr.formats.filters import RowFilter
 from raymr.formats.listing import FILE_OVERHEAD, FileSource, InputFile, Listing, opened
+from raymr.formats.ranges import RemoteFile, in_threads
 from raymr.formats.source import Demand, Piece, Reader, Split, cut, numbered, pack
+from raymr.formats.stores import is_local
 from raymr.records.batch import Batch, Shape
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices, table_of, visible
 from raymr.shuffle.budget import Budget
 
 _FIRST_BATCH_ROWS = 64
+_LEAST_BUFFER, _LARGEST_REQUEST = 64 << 10, 16 << 20
 
 
 class ParquetSource(FileSource):
@@ -42,8 +45,7 @@ class ParquetSource(FileSource):
         for file, (footer, _) in self._footers.items():
             own = list(_row_groups(file, footer, reading.columns_to_read))
             if reading.filter is not None and footer.num_row_groups:
-                store = self._listing.stores[file.store]
-                own = [own[n] for n in reading.filter.row_groups(store, file.path, reading.labels)]
+                own = [own[n] for n in reading.filter.row_groups(footer, file.path, reading.labels)]
             groups += own
         if not groups and self._footers:
             groups = [Piece(next(iter(self._footers)), 0, 0, FILE_OVERHEAD)]
@@ -71,15 +73,18 @@ class ParquetSource(FileSource):
         return _Reading(self._listing.stores, schema, labels, columns, where)
 
     def _read_footers(self) -> dict[InputFile, tuple[Any, pa.Schema]]:
-        known, self._footers = self._footers, {}
-        for file in self._listing.files():
-            if file in known:
-                self._footers[file] = known[file]
-            elif file.size:
-                with opened(self._listing.stores, file) as stream:
-                    footer = pq.read_metadata(stream)
-                    self._footers[file] = footer, footer.schema.to_arrow_schema().remove_metadata()
+        files = [file for file in self._listing.files() if file.size]
+        new = [file for file in files if file not in self._footers]
+        local = all(map(is_local, self._listing.stores))
+        read = map(self._footer, new) if local else in_threads(self._footer, new)
+        known = self._footers | dict(zip(new, read))
+        self._footers = {file: known[file] for file in files}
         return self._footers
+
+    def _footer(self, file: InputFile) -> tuple[Any, pa.Schema]:
+        with opened(self._listing.stores, file) as stream:
+            footer = pq.read_metadata(stream)
+            return footer, footer.schema.to_arrow_schema().remove_metadata()
 
 
 @dataclass(frozen=True)
@@ -120,13 +125,35 @@ class _Reading:
         )
 
 
-def _row_groups(file: InputFile, footer: Any, columns: tuple[str, ...] | None) -> Iterator[Piece]:
+def _leaves(footer: Any, columns: Sequence[str] | None) -> list[int]:
     paths = [footer.schema.column(i).path for i in range(footer.num_columns)]
-    wanted = [
+    return [
         index
         for index, path in enumerate(paths)
         if columns is None or any(path == c or path.startswith(f"{c}.") for c in columns)
     ]
+
+
+def _for_store(
+    source: RemoteFile, footer: Any, groups: list[int], leaves: list[int], budget: Budget
+) -> pq.ParquetFile:
+    """Small column chunks are fetched together, and large ones a buffer at a time.
+
+    Arrow's own `pre_buffer` would hold whole row groups, whatever the budget.
+    """
+    share = budget.total // 16 // max(len(leaves), 1)
+    buffer = max(_LEAST_BUFFER, min(share, _LARGEST_REQUEST))
+    small = []
+    for chunk in (footer.row_group(group).column(leaf) for group in groups for leaf in leaves):
+        if chunk.total_compressed_size <= buffer:
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            small.append((start, start + chunk.total_compressed_size))
+    source.ranges.expect(small, min(budget.total // 32, _LARGEST_REQUEST))
+    return pq.ParquetFile(source, metadata=footer, pre_buffer=False, buffer_size=buffer)
+
+
+def _row_groups(file: InputFile, footer: Any, columns: tuple[str, ...] | None) -> Iterator[Piece]:
+    wanted = _leaves(footer, columns)
     start = 0
     for group in map(footer.row_group, range(footer.num_row_groups)):
         sizes = (max(group.column(i).total_uncompressed_size, 8 * group.num_rows) for i in wanted)
@@ -140,7 +167,7 @@ def read_rows(
     source: Any, budget: Budget, columns: Sequence[str] | None, start: int, stop: int
 ) -> Iterator[pa.RecordBatch]:
     """A range of a file's rows, in tables of bounded size. No rows give one empty table."""
-    file = pq.ParquetFile(source, pre_buffer=False, buffer_size=1 << 16)
+    file = pq.ParquetFile(source, pre_buffer=False, buffer_size=_LEAST_BUFFER)
     schema = file.schema_arrow
     names = None if columns is None else [name for name in schema.names if name in columns]
     if start == stop:
@@ -150,6 +177,8 @@ def read_rows(
     sizes = [file.metadata.row_group(i).num_rows for i in range(file.num_row_groups)]
     starts = [0, *accumulate(sizes)]
     groups = [i for i in range(len(sizes)) if starts[i] < stop and starts[i + 1] > start]
+    if isinstance(source, RemoteFile):
+        file = _for_store(source, file.metadata, groups, _leaves(file.metadata, names), budget)
     row, step = starts[groups[0]], _FIRST_BATCH_ROWS
     for table in file.iter_batches(step, groups, names, use_threads=False):
         # The footer cannot tell how large rows are once decoded, so the batches grow to fit.

@@ -20,7 +20,9 @@ from raymr.formats.csv.parsing import Parser
 from raymr.formats.csv.quoting import Dialect
 from raymr.formats.csv.totals import Block, is_blank, with_last
 from raymr.formats.listing import FileSource, InputFile, Listing, opened
+from raymr.formats.ranges import in_threads
 from raymr.formats.source import Demand, Piece, Reader, Split
+from raymr.formats.stores import is_local
 from raymr.records.batch import Batch, Place, Shape
 from raymr.records.rows import spelling
 from raymr.shuffle.budget import Budget
@@ -39,7 +41,9 @@ class CsvSource(FileSource):
 
     def column_names(self, named: tuple[str, ...]) -> list[str] | None:
         files, reading = self._listing.files(), self._reading(Demand(1, named=named))
-        parsers = map(reading.parser, files[:_FILES_CHECKED_AHEAD])
+        first = files[:_FILES_CHECKED_AHEAD]
+        local = all(map(is_local, self._listing.stores))
+        parsers = map(reading.parser, first) if local else in_threads(reading.parser, first)
         names = [n for p in parsers for n in p.names if p.wanted is None or n in p.wanted]
         return list(dict.fromkeys(names)) if names and len(files) <= _FILES_CHECKED_AHEAD else None
 
@@ -128,7 +132,7 @@ class _Reading:
         plain = max(signs) < "@" or codecs.lookup(encoding.name).name == "utf-8"
         if not (plain and header.has_newlines):
             return None if piece.start else whole
-        with opened(self.stores, file) as stream:
+        with opened(self.stores, file, 4 * SCAN) as stream:
             floor = _end_of_lines(stream, header.lines)
             start = piece.start and _row_start(stream, header.dialect, floor, piece.start)
             stop = max(start, _row_start(stream, header.dialect, max(floor, start), piece.stop))
