@@ -28,6 +28,13 @@ class Tree:
             raise InputError(f"{shown} is a pipe or a device. Save it to a file first.")
         return matches
 
+    def check(self, path: str, shown: str) -> None:
+        """Raises the errors that show without a walk of the folders."""
+        for info in self.matches(path, shown):
+            if info.type == FileType.Directory and isinstance(self._store, LocalFileSystem):
+                for name in os.listdir(info.path):
+                    name.encode()
+
     def files(self, path: str, shown: str) -> list[FileInfo]:
         """The files that a path names, and those in the folders that it names."""
         return [info for info in self._below(self.matches(path, shown)) if info.is_file]

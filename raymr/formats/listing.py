@@ -66,7 +66,7 @@ class Listing:
         self._patterns = [self._resolve(os.fspath(path), filesystem) for path in given]
         for shown, store, path in self._patterns:
             with _listing(shown):
-                Tree(self.stores[store]).matches(path, shown)
+                Tree(self.stores[store]).check(path, shown)
 
     def files(self) -> list[InputFile]:
         """The files by name, each once: as they are now, or as `listed_once` first saw them."""
