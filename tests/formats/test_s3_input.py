@@ -232,3 +232,19 @@ def test_credentials_are_not_shown_or_written_down(s3, tmp_path):
     assert written
     assert SECRET not in everything
     assert KEY not in everything
+
+
+def test_folders_give_csv_rows_their_columns(s3):
+    s3.write("in/year=2024/k=x/a.csv", b"k,v\na,1\n")
+    s3.write("in/year=__HIVE_DEFAULT_PARTITION__/a.csv", b"k,v\nb,2\n")
+    source = raymr.read_csv(s3.uri("in"))
+    assert records(source) == [
+        {"k": "a", "v": "1", "year": "2024"},
+        {"k": "b", "v": "2", "year": None},
+    ]
+    typed = raymr.read_csv(s3.uri("in"), columns=["year"], types={"year": int})
+    assert records(typed) == [{"year": 2024}, {"year": None}]
+    job = raymr.Job(key="Year", reducer=raymr.Count())
+    assert raymr.run(job, source, runner="inline").to_dict() == {"2024": 1, None: 1}
+    with pytest.raises(InputError, match="folder's name: '2024' in the column 'year'"):
+        records(raymr.read_csv(s3.uri("in"), types={"year": bool}))

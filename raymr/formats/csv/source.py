@@ -12,19 +12,21 @@ from typing import Any
 import pyarrow as pa
 
 from raymr.errors import InputError, choices
-from raymr.formats import blocks
+from raymr.formats import blocks, hive
 from raymr.formats.blocks import SCAN, Extent, byte_splits, line_start, newlines, too_long
 from raymr.formats.csv.header import Header, read_header
 from raymr.formats.csv.options import Options
 from raymr.formats.csv.parsing import Parser
 from raymr.formats.csv.quoting import Dialect
 from raymr.formats.csv.totals import Block, is_blank, with_last
+from raymr.formats.csv.types import convert
 from raymr.formats.listing import FileSource, InputFile, Listing, opened
 from raymr.formats.ranges import in_threads
 from raymr.formats.source import Demand, Piece, Reader, Split
 from raymr.formats.stores import is_local
 from raymr.records.batch import Batch, Place, Shape
 from raymr.records.rows import spelling
+from raymr.records.tables import columns_of, table_of
 from raymr.shuffle.budget import Budget
 
 _FILES_CHECKED_AHEAD = 16
@@ -45,6 +47,9 @@ class CsvSource(FileSource):
         local = all(map(is_local, self._listing.stores))
         parsers = map(reading.parser, first) if local else in_threads(reading.parser, first)
         names = [n for p in parsers for n in p.names if p.wanted is None or n in p.wanted]
+        labels = [reading.spelt(name) for file in first for name in hive.labels_of(file.path)]
+        chosen = self._csv.columns
+        names += [n for n in labels if names and (chosen is None or spelling(n, chosen))]
         return list(dict.fromkeys(names)) if names and len(files) <= _FILES_CHECKED_AHEAD else None
 
     def typed_columns(self, named: tuple[str, ...]) -> frozenset[str] | None:
@@ -87,14 +92,31 @@ class _Reading:
             if not parser.names or (extent := self._extent(piece, parser.header)) is None:
                 continue
             skip, any_rows = 0 if extent.start else parser.header.lines, False
-            dialect = parser.header.dialect
+            dialect, labels = parser.header.dialect, self._labels(piece.file, parser)
             whole_rows = _whole_rows(extent, parser.header, skip, budget.batch)
             for (text, weight, line), last in with_last(whole_rows, dialect):
                 ends_file = last and _is_blank_after(extent, dialect)
-                yield from parser.batches(text, weight, partial(_locate, extent, line), ends_file)
+                batches = parser.batches(text, weight, partial(_locate, extent, line), ends_file)
+                yield from (_labelled(batch, labels) for batch in batches)
                 any_rows = True
             if not any_rows and not extent.start:
-                yield from parser.batches("", 0, extent.place)
+                yield from (_labelled(b, labels) for b in parser.batches("", 0, extent.place))
+
+    def spelt(self, label: str) -> str:
+        """What the job calls a folder's column."""
+        return next((name for name in self.named if spelling(name, (label,))), label)
+
+    def _labels(self, file: InputFile, parser: Parser) -> dict[str, pa.Array]:
+        """The one value of each column that its folders give, unless it has its own."""
+        labels = {}
+        for label, text in hive.labels_of(file.path).items():
+            name = self.spelt(label)
+            if name not in parser.names and (parser.wanted is None or name in parser.wanted):
+                cell, kind = pa.array([text], pa.string()), parser.types.get(name, str)
+                labels[name], problems = convert(name, cell, kind, self.options.decimal)
+                if problems:
+                    raise InputError(f"{file.name}, in a folder's name: {problems[0]}.")
+        return labels
 
     def parser(self, file: InputFile) -> Parser:
         header, options = read_header(self.stores, file, self.options, self.named), self.options
@@ -105,17 +127,18 @@ class _Reading:
         for name in (*self.named, *self.usual):
             renames.setdefault(spelling(name, own), name)
         names = [renames.get(name, name) for name in own]
+        every = (*names, *map(self.spelt, hive.labels_of(file.path)))
 
         def find(name: str, option: str) -> str:
-            if (found := spelling(name, tuple(names))) is None and names:
+            if (found := spelling(name, every)) is None and names:
                 raise InputError(
                     f"{file.name} has no column {name!r}, which {option} names. "
-                    + choices(name, names)
+                    + choices(name, every)
                 )
             return found or name
 
         # Of several files, not each need have every column. A slip shows in the first.
-        typed = [n for n in options.types if not self.usual or spelling(n, tuple(names))]
+        typed = [n for n in options.types if not self.usual or spelling(n, every)]
         types = {find(name, "types="): options.types[name] for name in typed}
         chosen = options.columns and [find(name, "columns=") for name in options.columns]
         return Parser(
@@ -137,6 +160,14 @@ class _Reading:
             start = piece.start and _row_start(stream, header.dialect, floor, piece.start)
             stop = max(start, _row_start(stream, header.dialect, max(floor, start), piece.stop))
         return replace(whole, start=start, stop=stop) if start < stop else None
+
+
+def _labelled(batch: Batch, labels: dict[str, pa.Array]) -> Batch:
+    if not labels or (batch.origin and batch.origin.unreadable):
+        return batch
+    first = pa.repeat(0, len(batch))
+    added = {name: value.take(first) for name, value in labels.items()}
+    return replace(batch, data=table_of(columns_of(batch.table()) | added, len(batch)))
 
 
 def _is_blank_after(extent: Extent, dialect: Dialect) -> bool:
