@@ -1,5 +1,6 @@
 """What a job is: its mapper, its reducer, and how records get from one to the other."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NoReturn, TypeAlias
@@ -8,6 +9,7 @@ from raymr.aggregates import Aggregate, Max, Min, Sum
 from raymr.errors import UsageError, describe
 
 MOST_PARTITIONS = 100_000
+_LEAST_AMOUNT = 0.0001
 
 
 @dataclass(frozen=True)
@@ -100,23 +102,21 @@ class Job:
     def _check_resources(self) -> None:
         for part in ("mapper_resources", "reducer_resources"):
             given = getattr(self, part)
-            amounts: Any = given.items() if isinstance(given, Mapping) else [(None, None)]
-            for name, amount in amounts if given is not None else ():
-                if (
-                    type(name) is not str
-                    or type(amount) not in (int, float)
-                    or not 0 <= amount < 1e18
-                ):
-                    _refuse(part, 'names and amounts, as {"CPU": 2, "GPU": 1}', given)
-                if amount > 1 and amount % 1:
-                    raise UsageError(f"Ray takes a fraction only below 1, not {name}={amount}.")
-                if name.lower().removeprefix("num_") in (
-                    "cpu",
-                    "cpus",
-                    "gpu",
-                    "gpus",
-                ) and name not in ("CPU", "GPU"):
+            if not (
+                given is None or (isinstance(given, Mapping) and all(map(_fits, given.items())))
+            ):
+                _refuse(part, 'names and amounts, as {"CPU": 2, "GPU": 1}', given)
+            for name, amount in (given or {}).items():
+                if (amount > 1 and amount % 1) or 0 < amount < _LEAST_AMOUNT:
+                    raise UsageError(
+                        f"Ray takes a fraction only from {_LEAST_AMOUNT} to 1, not {name}={amount}."
+                    )
+                if name not in ("CPU", "GPU") and re.fullmatch("(num_)?[cg]pus?", name.lower()):
                     raise UsageError(f'{part} has {name!r}. Ray calls them "CPU" and "GPU".')
+                if name in ("object_store_memory", "bundle"):
+                    raise UsageError(f"{part} has {name!r}, which Ray lets no worker reserve.")
+        if self.reducer_resources and not self.shuffles:
+            raise UsageError("A map-only job has no reducers. Drop reducer_resources.")
 
     def _check_shuffle(self) -> None:
         count = self.partitions
@@ -146,6 +146,11 @@ def for_source(part: Any, source: str | None) -> Any:
 def names(columns: Columns | None) -> tuple[str, ...]:
     """One name, several or none, as a tuple."""
     return (columns,) if isinstance(columns, str) else tuple(columns or ())
+
+
+def _fits(resource: tuple[Any, Any]) -> bool:
+    name, amount = resource
+    return type(name) is str and name != "" and type(amount) in (int, float) and 0 <= amount < 1e18
 
 
 def _refuse(part: str, wanted: str, given: object) -> NoReturn:

@@ -20,7 +20,7 @@ from raymr.scheduling.status import Staffing
 from raymr.tasks.needs import Needs
 
 _SPARE_IDLE = 3.0
-_MOST_FAILED_STARTS = 20
+_MOST_FAILED_STARTS = 10
 _LEAST_GROWTH = 4
 
 
@@ -30,6 +30,8 @@ class _Member:
     crew: str
     spare: bool
     reserves: bool
+    failed_starts: int
+    """Its crew's count when it was hired. Those that fail together, as on a lost node, add one."""
     started: bool = False
     joined: bool = False
     dismissed: bool = False
@@ -148,7 +150,9 @@ class Crews:
         ).remote(
             name, self._link.coordinator, self._link.fetcher, self._private and not environment
         )
-        member = self._members[name] = _Member(actor, crew, spare, reserves)
+        member = self._members[name] = _Member(
+            actor, crew, spare, reserves, self._failed_starts[crew]
+        )
         self._link.when(actor.whereabouts.remote(), partial(self._started, name))
         # One that may have to wait for a node or an environment is not yet held to any time.
         if not reserves:
@@ -164,7 +168,8 @@ class Crews:
             return
         if (error := done.exception()) is not None:
             self._forget(name)
-            self._failed_starts[member.crew] += 1
+            if member.failed_starts == self._failed_starts[member.crew]:
+                self._failed_starts[member.crew] += 1
             hopeless = isinstance(error, ray.exceptions.RuntimeEnvSetupError)
             if hopeless or self._failed_starts[member.crew] >= _MOST_FAILED_STARTS:
                 self._link.fail(member.crew, f"Ray cannot start a worker. {error}")

@@ -13,12 +13,13 @@ from typing import Any
 
 import ray
 
-from raymr.runners.ray import cluster
+from raymr.runners.ray import cluster, environments
 from raymr.runners.ray.coordinator import Coordinator, Order, View
 from raymr.runners.ray.crews import Crews, Link
 from raymr.runners.ray.lifetime import Process
 from raymr.runners.ray.node import Fetcher
 from raymr.runners.ray.nodes import Nodes
+from raymr.runners.ray.supply import Supply
 from raymr.runners.site import Site
 from raymr.scheduling.messages import Abort, Event, Failure, Forget
 from raymr.scheduling.status import Staffing, Status
@@ -26,7 +27,7 @@ from raymr.tasks.needs import Needs
 
 _COORDINATOR_PATIENCE = 10.0
 _LONGEST_STEP = 1.0
-_CHECK_EVERY, _MOST_UNMET_CHECKS = 10.0, 12
+_CHECK_EVERY, _KEEP_EVERY = 3.0, 120.0
 _MOST_POLLS = 50_000
 """An async actor serves only so many calls at once, and each idle worker holds one."""
 
@@ -48,8 +49,9 @@ class _Client:
     order: Order
     needs: Mapping[str, Needs]
     update: Callable[[Status], None]
+    supply: Supply
     admitted: bool = False
-    unmet_checks: int = 0
+    warned: bool = False
     aborted: Abort | None = None
     memory_kills: int = 0
     earlier: Status = Status()  # noqa: RUF009
@@ -99,7 +101,7 @@ class Pool:
         self._events: list[Event] = []
         self._telling = self._watching = self._again = False
         self._staffing: dict[str, Staffing] = {}
-        self._silence = self._linger = self._busy_at = self._checked_at = 0.0
+        self._silence = self._linger = self._busy_at = self._checked_at = self._kept_at = 0.0
         self._patience, self._ticked = _COORDINATOR_PATIENCE, time.monotonic()
         self._identify()
 
@@ -110,13 +112,14 @@ class Pool:
 
     def submit(self, job: Submission, update: Callable[[Status], None]) -> None:
         """Runs a job, and calls `update` with its status until it has ended."""
-        client = self._clients[job.order.spec.id] = _Client(job.order, job.needs, update)
+        client = _Client(job.order, job.needs, update, Supply(self._private))
+        self._clients[job.order.spec.id] = client
         self._crews.learn(job.needs, job.workers)
         self._linger = job.linger
-        plain = self._private and not any(needs.resources for needs in job.needs.values())
-        if failure := None if plain else self._unmet(client):
-            self.cancel(job.order.spec.id, failure)
-        elif self._private:
+        self._check_resources(client)
+        if client.aborted is not None:
+            return
+        if self._private:
             self._admit(client, None)
         else:
             self._nodes.admit(job.site, partial(self._admit, client))
@@ -163,7 +166,12 @@ class Pool:
                 self._nodes.close()
         elif not self._private and self._ticked - self._checked_at > _CHECK_EVERY:
             self._checked_at = self._ticked
-            self._check_resources()
+            for client in list(self._clients.values()):
+                self._check_resources(client)
+        if self._clients and self._ticked - self._kept_at > _KEEP_EVERY:
+            self._kept_at = self._ticked
+            for needs in [n for client in self._clients.values() for n in client.needs.values()]:
+                environments.keep(needs.runtime_env or {})
         self._silence += min(self._ticked - ticked, _LONGEST_STEP) if self._watching else 0
         if self._silence > self._patience:
             # A long journal takes long to replay, so each new coordinator gets longer.
@@ -272,16 +280,14 @@ class Pool:
             if crew in client.needs:
                 self.cancel(job, Failure(message))
 
-    def _unmet(self, client: _Client) -> Failure | None:
-        for crew in client.needs:
-            if problem := cluster.unmet(self._crews.resources(crew)):
-                return Failure(f"{problem}, which each of the job's workers needs.", "usage")
-        return None
-
-    def _check_resources(self) -> None:
-        """Fails a job whose only fitting nodes have gone, with no autoscaler to bring more."""
-        for job, client in list(self._clients.items()):
-            failure = self._unmet(client)
-            client.unmet_checks = client.unmet_checks + 1 if failure else 0
-            if client.unmet_checks > _MOST_UNMET_CHECKS:
-                self.cancel(job, failure)
+    def _check_resources(self, client: _Client) -> None:
+        """Fails a job that needs what no node has or will have."""
+        crews = {crew: self._crews.resources(crew) for crew in client.needs}
+        if not any(amount for resources in crews.values() for amount in resources.values()):
+            return
+        for shortage in client.supply.check(crews, time.monotonic()):
+            if shortage.patience <= 0:
+                return self.cancel(client.order.spec.id, Failure(shortage.message, "usage"))
+            if not client.warned:
+                client.warned = True
+                self._show(f"{shortage.message} Waiting for the cluster to add one.\n".encode())

@@ -49,28 +49,31 @@ class RayRunner:
         uris: Iterable[str],
     ) -> None:
         self._execution, self._settings, self._site, self._needs = execution, settings, site, needs
-        overridden = (settings.runtime_env or {}).get("env_vars") or ()
+        variables = (settings.runtime_env or {}).get("env_vars")
+        overridden = variables if isinstance(variables, dict) else ()
         self._shipment = ship(execution.program, site, overridden, uris)
         self.ended = threading.Event()
 
     def start(self, session: "_Session") -> None:
         """Hands the job to the pool, on the session's thread."""
+        from raymr.runners.ray import environments
         from raymr.runners.ray.coordinator import Order
         from raymr.runners.ray.pool import Submission
 
+        execution, settings = self._execution, self._settings
+        spec, needs, scratch = execution.spec, self._needs, execution.program.scratch
         try:
-            pool = session.connect(self._settings.address)
+            pool = session.connect(settings.address)
+            if settings.runtime_env:
+                uploaded = environments.upload(settings.runtime_env)
+                spec, needs = environments.within(uploaded, spec, needs)
         except UsageError as error:
             return self.fail(Failure(str(error), "usage"))
-        execution, settings, scratch = (
-            self._execution,
-            self._settings,
-            self._execution.program.scratch,
-        )
-        packed = pickle.dumps(replace(self._shipment, home=pool.home))
-        order = Order(execution.spec, scratch, packed, Access.to(scratch))
+        overridden = self._shipment.overridden | environments.inherited_variables()
+        packed = pickle.dumps(replace(self._shipment, home=pool.home, overridden=overridden))
+        order = Order(spec, scratch, packed, Access.to(scratch))
         job = Submission(
-            order, self._site, self._needs, settings.workers or 1, settings.linger or math.inf
+            order, self._site, needs, settings.workers or 1, settings.linger or math.inf
         )
         if not execution.cancelled.is_set():
             pool.submit(job, self.update)
