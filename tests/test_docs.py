@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
 import raymr
 from raymr.settings import DECLARED, resolve
@@ -76,6 +77,16 @@ def test_the_manifest_table_matches_a_manifest(tmp_path, inline):
     )
 
 
-@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("config", sorted(ROOT.glob("configs/*.toml")), ids=lambda path: path.name)
 def test_each_sample_config_loads_and_changes_something(config):
     assert resolve({"config": config}) != resolve({})
+
+
+def test_the_kuberay_sample_runs_a_command_that_works(tmp_path, inline):
+    job = yaml.safe_load((ROOT / "configs/kuberay-job.yaml").read_text())
+    command = job["spec"]["entrypoint"].replace("s3://my-bucket", str(tmp_path))
+    (tmp_path / "books").mkdir()
+    (tmp_path / "books/a.txt").write_text("whale whale")
+    subprocess.run([sys.executable, "-m", *shlex.split(command)], check=True)
+
+    assert raymr.read_result(tmp_path / "counts").to_dict() == {"whale": 2}

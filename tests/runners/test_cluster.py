@@ -106,7 +106,7 @@ def test_the_answers_hold_when_a_node_joins_and_is_lost_while_reducing(nodes, tm
 
         def total(word, counts):
             if not os.path.exists("lost"):
-                Path("reducing").touch()
+                Path(f"reduce-{node()}").touch()
                 wait_until(lambda: os.path.exists("lost"))
             yield word, sum(counts)
 
@@ -114,7 +114,7 @@ def test_the_answers_hold_when_a_node_joins_and_is_lost_while_reducing(nodes, tm
         count = raymr.Job(words, total, partitions=6)
         counted = raymr.run(count, text, "counts", split_size=4000)
         assert counted.to_dict() == raymr.run(count, text, runner="inline").to_dict()
-        assert counted.stats["retries"] > 0
+        assert counted.stats.retries > 0
 
         order = raymr.Job(lambda line: [(line, len(line))], sort=True, partitions=3)
         ordered = raymr.run(order, text, "ordered", split_size=4000)
@@ -129,7 +129,7 @@ def test_the_answers_hold_when_a_node_joins_and_is_lost_while_reducing(nodes, tm
         wait_until(lambda: reached("map-*", 2))
         added = nodes.ask("add")
         try:
-            wait_until(lambda: reached("reducing"))
+            wait_until(lambda: reached(f"reduce-{added}"))
             assert (tmp_path / f"map-{added}").exists()
         finally:
             nodes.ask("remove")
@@ -252,7 +252,7 @@ def test_the_runtime_env_setting_reaches_the_workers(nodes, tmp_path):
         assert seen(runtime_env=environment) == {"red": "second"}
         assert "absent" in refusal(raymr.Job(), runtime_env={"working_dir": "absent"})
         assert "env_vars" in refusal(raymr.Job(), runtime_env={"env_vars": {"N": 1}})
-        assert "env_vars" in refusal(raymr.Job(), runtime_env={"env_vars": 1})
+        assert "runtime_env" in refusal(raymr.Job(), runtime_env={"env_vars": 1})
     """
     nodes.run(tmp_path, LOOK + code)
 

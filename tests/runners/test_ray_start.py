@@ -76,7 +76,9 @@ def test_the_autoscaler_adds_the_first_gpu_node(tmp_path, version):
         "cluster_name": "test",
         "max_workers": 1,
         "provider": {
-            "type": "fake_multinode",
+            # By its class, since the wheel lacks the defaults that the name fake_multinode loads.
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "gcs_address": f"127.0.0.1:{port}",
             "use_node_id_as_ip": True,
             "disable_node_updaters": True,
@@ -127,7 +129,7 @@ def test_the_autoscaler_adds_the_first_gpu_node(tmp_path, version):
         head(port, *flags, **variables) as environment,
         script(tmp_path, code, version, env=environment) as driver,
     ):
-        out, err = driver.finish(90)
+        out, err = driver.finish(70)
 
     assert out.startswith("{1: 10}\n")
     assert "Waiting for the cluster to add one" in err
