@@ -280,3 +280,14 @@ def test_a_driver_under_uv_run(nodes, tmp_path, address):
     uv = ["uv", "run", "--offline", "--no-project", "--python", sys.executable]
     with nodes.driver(tmp_path, "\n        import json" + code, before=uv) as driver:
         assert json.loads(driver.finish()[0]) == [[address == "auto", 10]]
+
+
+@pytest.mark.slow
+def test_a_ray_of_raymrs_own_takes_a_runtime_env_and_resources(nodes, tmp_path):
+    code = """
+        assert seen(runtime_env=environment, address="local") == {"red": "first"}
+        job = raymr.Job(lambda _: held().items(), mapper_resources={"CPU": 1})
+        assert raymr.run(job, raymr.from_items([1])).to_dict() == {"CPU": 1}
+        assert "No node has disk=1" in refusal(raymr.Job(mapper_resources={"disk": 1}))
+    """
+    nodes.run(tmp_path, LOOK + code)
