@@ -8,10 +8,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from raymr.errors import Cancelled, Error, InputError, JobError, Terminated, UsageError, describe
+from raymr.errors import (
+    Cancelled,
+    Error,
+    InputError,
+    JobError,
+    StoreError,
+    Terminated,
+    UsageError,
+    describe,
+)
 from raymr.formats.listing import Path
 from raymr.formats.manifest import Manifest
 from raymr.formats.output import Output, claim, locate
+from raymr.formats.publishing import read_marker
 from raymr.formats.source import Demand, Source
 from raymr.formats.stored import SegmentSource
 from raymr.job import Job
@@ -30,7 +40,7 @@ from raymr.scheduling.status import Status
 from raymr.settings import MOST_WORKERS, Settings
 from raymr.shuffle.budget import Budget
 from raymr.status.live import showing
-from raymr.storage import files
+from raymr.storage import files, mounts
 from raymr.tasks import plan
 from raymr.tasks.committing import Outcome
 from raymr.tasks.needs import Needs, needs_of
@@ -60,14 +70,17 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
         clear_leftovers(root, path)
         return opened_output(path, earlier, seconds=time.monotonic() - started)
     try:
-        replaces = claim(name, path, settings.overwrite, _files_of(sources))
+        replaces = claim(name, path, settings.overwrite, _files_of(sources), settings.resume)
+        marker = read_marker(path)
         size = _Size.of(settings)
     except BaseException:
         if earlier is not None:
             earlier.keep()
         raise
     workspace = earlier or Workspace.create(root, path, size.demand, found)
-    target = Output(name, path, workspace.ticket.job, replaces, condense(found))
+    target = Output(
+        name, path, workspace.ticket.job, replaces, condense(found), marker.job if marker else None
+    )
     return Launch(jobs, sources, source, target, workspace, size, started)
 
 
@@ -102,7 +115,7 @@ class Launch:
                 jobs, sources, demand, output is not None, settings.runner == "threads"
             )
             program = plan.program_of(
-                id, jobs, sources, outline, settings, demand, output, workspace.scratch.path
+                id, jobs, sources, outline, settings, demand, output, workspace.scratch.local.path
             )
             needs = [
                 needs_of(stage, jobs[stage.link], settings.runtime_env) for stage in outline.stages
@@ -119,7 +132,7 @@ class Launch:
     def _make_runner(
         self, sources: plan.Sources, needs: Mapping[str, Needs], on_cluster: bool
     ) -> InlineRunner | ThreadRunner | RayRunner:
-        settings, scratch, output = self._settings, self._workspace.scratch, self._output
+        settings, scratch, output = self._settings, self._workspace.scratch.local, self._output
         if settings.runner == "threads":
             return ThreadRunner(self.execution, settings.queue_size)
         if settings.runner == "inline":
@@ -129,7 +142,11 @@ class Launch:
             [f for f in inputs if not files.is_remote(f)],
             (output.name, output.work) if output else None,
         )
-        site = Site(scratch.path, settings.scratch is not None, shared)
+        site = Site(
+            scratch.path,
+            settings.scratch is not None and scratch is self._workspace.scratch,
+            shared,
+        )
         if on_cluster:
             self._site = site
             scratch.on_remove.append(partial(clear_nodes, site, ()))
@@ -159,8 +176,13 @@ class Launch:
             raise
 
     def _is_worth_resuming(self, error: BaseException) -> bool:
-        if self._output is None or self._output.is_taken():
-            return False
+        try:
+            if self._output is None or self._output.is_taken():
+                return False
+            if self._output.is_half_published():
+                return self._workspace.has_progress()
+        except StoreError:
+            return self._workspace.has_progress()
         interrupted = isinstance(error, KeyboardInterrupt) and not isinstance(error, Terminated)
         if (interrupted or isinstance(error, Cancelled)) and not self._settings.resume:
             return False
@@ -254,7 +276,7 @@ def _sources(source: Any) -> plan.Sources:
 def _named(output: Path) -> tuple[str, str]:
     if not isinstance(output, str | os.PathLike) or not (name := os.fspath(output)) or "\0" in name:
         raise UsageError(f"The output must be the path of a folder, not {describe(output)}.")
-    return name, locate(name)
+    return mounts.shown(name), locate(name)
 
 
 def _files_of(sources: plan.Sources) -> Callable[[], list[str]]:

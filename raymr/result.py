@@ -14,15 +14,17 @@ from raymr.formats.listing import Path
 from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.output import locate
 from raymr.formats.parts import FORMATS
+from raymr.formats.publishing import half_published, read_marker
 from raymr.formats.source import Demand, Source
 from raymr.formats.stored import OutputSource, SegmentSource
 from raymr.records.batch import COLUMNS, Batch, Shape
 from raymr.records.plain import common_schema, conform, plain
 from raymr.records.tables import visible
-from raymr.runners.scratch import Scratch
+from raymr.runners.store_scratch import AnyScratch
 from raymr.scheduling.status import StageStatus
 from raymr.shuffle.budget import Budget
 from raymr.status import notebook
+from raymr.storage import files, mounts
 
 _READING = Budget(256 << 20)
 
@@ -55,7 +57,7 @@ class Result:
         manifest: Manifest,
         source: SegmentSource | OutputSource,
         skipped: str | None,
-        scratch: Scratch | None = None,
+        scratch: AnyScratch | None = None,
         **run: Any,
     ) -> None:
         self._manifest, self._skipped, self._scratch = manifest, skipped, scratch
@@ -152,7 +154,7 @@ class Result:
         """The records that `skip_bad_records` set aside, each with its place and its error."""
         if self._skipped is not None:
             try:
-                with open(self._skipped, "rb") as file:
+                with files.open_buffered(self._skipped) as file:
                     yield from map(json.loads, file)
             except (OSError, ValueError) as error:
                 raise InputError(f"Cannot read the skipped records: {error}") from None
@@ -191,12 +193,14 @@ def read_result(path: Path) -> Result:
         raise UsageError(f"read_result takes the path of a folder, not {describe(path)}.")
     folder = locate(name)
     if (manifest := read_manifest(folder)) is None:
+        if read_marker(folder):
+            raise InputError(f"{folder} {half_published(folder)}")
         problem = (
             f"has no {NAME}, so it is not a finished output"
-            if os.path.exists(folder)
+            if (files.names_in(folder) if files.is_remote(folder) else os.path.exists(folder))
             else "does not exist"
         )
-        raise InputError(f"{name} {problem}.")
+        raise InputError(f"{mounts.shown(name)} {problem}.")
     return opened_output(folder, manifest)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import raymr
 from raymr.errors import UsageError
 from raymr.settings import flag_of
+from raymr.storage import mounts
 
 if TYPE_CHECKING:
     from raymr import Result, Source
@@ -66,7 +67,7 @@ def source(
     if "-" in inputs:
         raise UsageError("A task may run twice, so it cannot read stdin. Save it to a file first.")
     chosen = arguments.input_format
-    if chosen is None and len(inputs) == 1 and is_output(inputs[0]):
+    if chosen is None and len(inputs) == 1 and is_output(_mounted(inputs[0])):
         chosen = "result"
     read = getattr(raymr, f"read_{(chosen := chosen or _format_of(inputs))}")
     given = {name: value for name in _OPTIONS if (value := getattr(arguments, name)) is not None}
@@ -77,6 +78,10 @@ def source(
         del given[name]
     made: Source | Result = read(inputs[0] if chosen == "result" else inputs, **given)
     return made
+
+
+def _mounted(name: str) -> str:
+    return mounts.mount(name) if mounts.is_uri(name) else name
 
 
 def _format_of(inputs: Sequence[str]) -> str:

@@ -10,10 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from raymr.errors import InputError
+from raymr.errors import InputError, StoreError
 from raymr.formats.parts import FORMATS
 from raymr.records.batch import Shape
 from raymr.records.columns import HIDDEN
+from raymr.storage import files
 
 NAME = "_SUCCESS"
 SKIPPED = "_SKIPPED.jsonl"
@@ -78,7 +79,7 @@ def _field_names(fields: Iterable[pa.Field]) -> Iterator[str]:
 def is_output(folder: str) -> bool:
     """Whether raymr wrote this folder. Hadoop and Spark leave a `_SUCCESS` too, an empty one."""
     try:
-        with open(os.path.join(folder, NAME), "rb") as file:
+        with files.open_input(os.path.join(folder, NAME)) as file:
             return b'"format_version"' in file.read(64)
     except OSError:
         return False
@@ -88,8 +89,7 @@ def read_manifest(folder: str) -> Manifest | None:
     """The manifest of a folder, or None if it has none."""
     path = os.path.join(folder, NAME)
     try:
-        with open(path, "rb") as file:
-            fields = json.load(file)
+        fields = json.loads(files.read(path))
         if (version := fields["format_version"]) > VERSION:
             raise InputError(f"{folder} has format version {version}. Upgrade raymr to read it.")
         manifest = Manifest(
@@ -113,5 +113,11 @@ def read_manifest(folder: str) -> Manifest | None:
     except (ValueError, TypeError, KeyError):
         raise InputError(f"{path} is not a manifest that raymr wrote.") from None
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+        raise unreadable(path, error) from None
     return manifest
+
+
+def unreadable(path: str, error: OSError) -> InputError | StoreError:
+    """The error for a file of an output. That of a store may pass, and says nothing of the file."""
+    passing = files.is_remote(path) and not isinstance(error, FileNotFoundError)
+    return (StoreError if passing else InputError)(f"Cannot read {path}: {files.reason(error)}.")

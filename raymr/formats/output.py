@@ -1,4 +1,4 @@
-"""A named output: refuses one that is in the way, and publishes a new one in one rename."""
+"""A named output: refuses one that is in the way, and publishes a new one."""
 
 import fcntl
 import os
@@ -8,10 +8,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
-from raymr.errors import InputError, JobError, UsageError
+from raymr.errors import InputError, JobError, StoreError, UsageError
 from raymr.formats.manifest import NAME, SKIPPED, Manifest, read_manifest
 from raymr.formats.parts import PartFile
+from raymr.formats.publishing import (
+    MARKER,
+    Publication,
+    half_published,
+    previous_of,
+    read_marker,
+    settle,
+)
 from raymr.shuffle.segments import Damaged, writing
+from raymr.storage import mounts
+from raymr.storage.files import beside, folders_of, is_remote, reason, size_of, sizes_below
 
 
 @dataclass(frozen=True)
@@ -19,17 +29,19 @@ class Output:
     """The folder that one job writes."""
 
     name: str
-    """As the user gave it."""
+    """As the user gave it, less any credentials."""
     path: str
     job: str
     replaces: str | None = None
     """The job whose output was there when this one started."""
     fingerprint: Mapping[str, str] = field(default_factory=dict)
+    takes_over: str | None = None
+    """The job whose marker was there when this one started."""
 
     @property
     def work(self) -> str:
         """Where attempts write parts. It lies beside the output, so that moves are renames."""
-        return _beside(self.path, f"raymr-{self.job}")
+        return beside(self.path, f"raymr-{self.job}")
 
     def published(self) -> Manifest | None:
         """This job's manifest, if it has published its output."""
@@ -45,6 +57,11 @@ class Output:
                 return manifest.job != self.replaces
         return False
 
+    def is_half_published(self) -> bool:
+        """Whether this job has begun to change a folder in a store, and has not finished."""
+        marker = read_marker(self.path)
+        return marker is not None and marker.job == self.job and not self.published()
+
     def publish(
         self,
         files: Sequence[PartFile],
@@ -53,6 +70,8 @@ class Output:
         tick: Callable[[], None],
     ) -> None:
         """Moves the parts into place. After a crash at any point, it can be called again."""
+        if is_remote(self.path):
+            return self._publish_by_copy(files, skipped, manifest, tick)
         staging = os.path.join(self.work, "staging")
         targets = [os.path.join(staging, part.name) for part in manifest.files]
         with writing(self.path), _locked(self.work):
@@ -80,20 +99,48 @@ class Output:
             with _locked(os.path.dirname(self.path)):
                 self._swap(staging)
 
-    def _swap(self, staging: str) -> None:
-        _settle(self.path)
+    def _publish_by_copy(
+        self,
+        files: Sequence[PartFile],
+        skipped: str | None,
+        manifest: Manifest,
+        tick: Callable[[], None],
+    ) -> None:
+        with writing(self.path):
+            if self.published():
+                return settle(self.path)
+            sizes = sizes_below(self.work)
+            for file in files:
+                if sizes.get(os.path.basename(file.path)) != file.size:
+                    raise Damaged(file.path)
+            sources = {part.name: file.path for part, file in zip(manifest.files, files)}
+            sources |= {SKIPPED: skipped} if skipped else {}
+            Publication(self.path, self.work, manifest, self._check, tick).run(sources)
+
+    def _check(self) -> Manifest | None:
+        """The manifest that is there now, unless the folder is no longer this job's to write."""
         try:
             there = _earlier(self.name, self.path, overwrite=True)
         except UsageError as error:
             raise JobError(f"While the job ran, {error}") from None
-        if there is not None and there.job != self.replaces:
+        if there is not None and there.job not in (self.replaces, self.job):
             raise JobError(
                 f"Another job wrote {self.name} while this one ran, and its output stays."
             )
+        marker = read_marker(self.path)
+        if marker is not None and marker.job not in (self.job, self.replaces, self.takes_over):
+            raise JobError(f"Another job began to publish {self.name} while this one ran.")
+        return there
+
+    def _swap(self, staging: str) -> None:
+        _settle(self.path)
+        there = self._check()
+        if there is not None and there.job == self.job:
+            return
         if os.path.exists(self.path):
             shutil.copymode(self.path, staging)
         if there is not None:
-            os.rename(self.path, _beside(self.path, "raymr-previous"))
+            os.rename(self.path, previous_of(self.path))
         os.rename(staging, self.path)
         _sync(os.path.dirname(self.path))
         _settle(self.path)
@@ -101,36 +148,51 @@ class Output:
 
 def locate(name: str) -> str:
     """The real path of an output, with any swap that a crash cut short put right."""
-    if "://" in name and not name.startswith("file://"):
-        raise UsageError(
-            f"An output must be a folder on a file system, not a {name.split('://')[0]} URI."
-        )
+    if mounts.is_uri(name):
+        return mounts.mount(name)
     path = os.path.realpath(os.path.expanduser(name.removeprefix("file://")))
-    if os.path.exists(_beside(path, "raymr-previous")):
+    if os.path.exists(previous_of(path)):
         with suppress(OSError), _locked(os.path.dirname(path)):
             _settle(path)
     return path
 
 
-def claim(name: str, path: str, overwrite: bool, inputs: Callable[[], Iterable[str]]) -> str | None:
+def tidy(path: str) -> None:
+    """Clears what a crash left of publishing at a path that `locate` gave."""
+    settle(path) if is_remote(path) else locate(path)
+
+
+def claim(
+    name: str, path: str, overwrite: bool, inputs: Callable[[], Iterable[str]], resume: bool = False
+) -> str | None:
     """Refuses an output that is in the way. Returns the id of the job whose output is replaced."""
-    earlier = _earlier(name, path, overwrite)
+    if is_remote(path) and "/" not in path.partition("://")[2]:
+        raise UsageError(f"The output {name} is a whole bucket. Name a folder inside it.")
+    try:
+        earlier, marker = _earlier(name, path, overwrite, resume), read_marker(path)
+    except StoreError as error:
+        raise UsageError(str(error)) from None
     if os.path.ismount(path) or path == os.path.realpath(os.getcwd()):
         raise UsageError(
             f"The output {name} cannot be replaced whole. Name a new folder inside it."
         )
-    for file in inputs() if earlier is not None else ():
-        if os.path.realpath(file).startswith(os.path.join(path, "")):
+    for file in inputs() if earlier or marker else ():
+        if (file if is_remote(file) else os.path.realpath(file)).startswith(os.path.join(path, "")):
             raise UsageError(f"The output {name} holds the input {file}. Choose another output.")
     return None if earlier is None else earlier.job
 
 
-def _earlier(name: str, path: str, overwrite: bool) -> Manifest | None:
+def _earlier(name: str, path: str, overwrite: bool, resume: bool = False) -> Manifest | None:
+    remote = is_remote(path)
     try:
-        entries = set(os.listdir(path))
+        if remote and size_of(path) is not None:
+            raise UsageError(f"The output {name} is a file. Name a new or empty folder.")
+        entries = set(sizes_below(path) if remote else os.listdir(path))
     except FileNotFoundError:
         return None
     except OSError as error:
+        if remote:
+            raise StoreError(f"The output {name} cannot be used: {reason(error)}.") from None
         problem = "is a file" if os.path.isfile(path) else f"cannot be used ({error.strerror})"
         raise UsageError(f"The output {name} {problem}. Name a new or empty folder.") from None
     if not entries:
@@ -139,13 +201,22 @@ def _earlier(name: str, path: str, overwrite: bool) -> Manifest | None:
     with suppress(InputError):
         manifest = read_manifest(path)
     listed = set() if manifest is None else manifest.names()
-    listed |= {name[: n + 1] for name in listed for n, sign in enumerate(name) if sign == "/"}
-    if others := list(islice(_unlisted(path, "", listed), 1)):
+    if marker := read_marker(path):
+        listed |= {MARKER, *marker.names}
+    listed |= {folder for name in listed for folder in folders_of(name)}
+    if others := list(
+        islice(sorted(entries - listed) if remote else _unlisted(path, "", listed), 1)
+    ):
         raise UsageError(
             f"The output {name} holds {others[0]}, which raymr did not write and will not "
             "overwrite. Move it, or choose another output."
         )
-    if not overwrite:
+    if marker and not (overwrite or resume) and (manifest is None or manifest.job != marker.job):
+        raise UsageError(
+            f"The output {name} {half_published(path)} If it has stopped, finish it with "
+            "resume=True (--resume), or replace it with overwrite=True (--overwrite)."
+        )
+    if manifest is not None and not overwrite:
         raise UsageError(
             f"The output {name} already exists. Choose another, or replace it with overwrite=True "
             "(--overwrite)."
@@ -164,7 +235,7 @@ def _unlisted(path: str, folder: str, listed: set[str]) -> Iterator[str]:
 
 def _settle(path: str) -> None:
     """Ends a swap: the old output goes if the new one is in place, and comes back if not."""
-    previous = _beside(path, "raymr-previous")
+    previous = previous_of(path)
     manifest = os.path.join(previous, NAME)
     if os.path.exists(manifest) and not os.path.exists(os.path.join(path, NAME)):
         os.rename(previous, path)
@@ -173,11 +244,6 @@ def _settle(path: str) -> None:
         with suppress(FileNotFoundError):
             os.remove(manifest)
         shutil.rmtree(previous)
-
-
-def _beside(path: str, suffix: str) -> str:
-    parent, name = os.path.split(path)
-    return os.path.join(parent, f".{name}.{suffix}")
 
 
 @contextmanager

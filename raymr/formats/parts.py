@@ -22,6 +22,7 @@ from raymr.records.batch import Shape
 from raymr.records.plain import common_schema, conform, plain
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.segments import Damaged, writing
+from raymr.storage import files as storage
 
 _WRITEBACK_BYTES = 4 << 20
 
@@ -70,6 +71,8 @@ class PartFile:
 
     def is_at(self, path: str) -> bool:
         """Whether this very file, whole, is at a path."""
+        if storage.is_remote(path):
+            return storage.size_of(path) == self.size
         try:
             stat = os.stat(path)
         except FileNotFoundError:
@@ -111,7 +114,7 @@ class PartWriter:
             for file in (file for file in files if file.rows):
                 if not file.is_at(file.path):
                     raise Damaged(file.path)
-                with pa.OSFile(file.path) as raw:
+                with storage.open_input(file.path) as raw:
                     stream = unpacking(raw, self.format.suffix(self.form.compression))
                     sheet = Sheet(shape, file.schema, self.budget)
                     for table in self.format.read(stream, sheet, 0, file.rows):
@@ -125,7 +128,8 @@ class PartWriter:
         self, shape: Shape, schema: pa.Schema, tables: Iterator[pa.RecordBatch]
     ) -> PartFile:
         path = os.path.join(self.folder, f"{uuid.uuid4().hex}.part")
-        rows = started = 0
+        rows = started = modified = 0
+        remote = storage.is_remote(path)
         sheet = Sheet(shape, schema, self.budget, self.form.compression)
 
         def counted() -> Iterator[pa.RecordBatch]:
@@ -135,21 +139,21 @@ class PartWriter:
                 if rows and self.format.uniform and not schema.names:
                     raise JobError("An output cannot hold rows that have no columns.")
                 yield table
-                started = _start_writeback(file, started)
+                started = 0 if remote else _start_writeback(file, started)
 
         try:
-            with writing(path), open(path, "xb", buffering=1 << 16) as file:
+            with writing(path), storage.open_output(path) as file:
                 self.format.write(file, sheet, counted())
-                file.flush()
-                os.fsync(file.fileno())
-                stat = os.fstat(file.fileno())
+                size = file.tell()
+                if not remote:
+                    file.flush()
+                    os.fsync(file.fileno())
+                    modified = os.fstat(file.fileno()).st_mtime_ns
         except BaseException:
             with suppress(OSError):
-                os.remove(path)
+                storage.remove(path)
             raise
-        return PartFile(
-            path, sheet.schema, rows, stat.st_size, stat.st_mtime_ns, sheet.guarded_cells
-        )
+        return PartFile(path, sheet.schema, rows, size, modified, sheet.guarded_cells)
 
 
 def _start_writeback(file: BinaryIO, offset: int) -> int:

@@ -14,7 +14,7 @@ from raymr.errors import InputError, JobError, UsageError, show
 from raymr.formats.compression import unpacking
 from raymr.formats.format import Sheet
 from raymr.formats.hive import with_labels
-from raymr.formats.manifest import Manifest, read_manifest
+from raymr.formats.manifest import Manifest, read_manifest, unreadable
 from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, numbered, pack
 from raymr.records.batch import COLUMNS, Batch, Origin, Place, Shape
@@ -152,6 +152,9 @@ class OutputSource(Source):
     def files(self) -> list[str]:
         return [os.path.join(self._folder, part.name) for part in self._manifest.files]
 
+    def uris(self) -> list[str]:
+        return [self._folder] if files.is_remote(self._folder) else []
+
     def column_names(self, named: tuple[str, ...]) -> list[str] | None:
         return self._manifest.schema.names or None if self.shape is Shape.ROW else None
 
@@ -163,11 +166,20 @@ class OutputSource(Source):
         if (now := read_manifest(self._folder)) is None or now.job != self._manifest.job:
             raise InputError(f"{self._folder} was removed or replaced. Open it again.")
         pieces = []
-        for path, part in zip(self.files(), self._manifest.files):
-            if not os.path.isfile(path) or os.path.getsize(path) != part.size:
+        for path, part, size in zip(self.files(), self._manifest.files, self._sizes()):
+            if size != part.size:
                 raise InputError(f"{path} is missing or changed, so the output is not whole.")
             pieces.append(Piece(part.name, 0, part.rows, max(part.size, part.rows)))
         return pieces
+
+    def _sizes(self) -> list[int | None]:
+        try:
+            if not files.is_remote(self._folder):
+                return list(map(files.size_of, self.files()))
+            sizes = files.sizes_below(self._folder)
+        except OSError as error:
+            raise unreadable(self._folder, error) from None
+        return [sizes.get(part.name) for part in self._manifest.files]
 
     def splits(self, demand: Demand) -> list[Split]:
         wholes = [whole for whole in self.whole_parts() if whole.stop]
@@ -189,13 +201,15 @@ def _read_parts(folder: str, manifest: Manifest, split: Split, budget: Budget) -
     for piece in split:
         path = os.path.join(folder, piece.file)
         try:
-            with pa.OSFile(path) as raw:
+            with files.open_input(path) as raw:
                 tables = format.read(unpacking(raw, path), sheet, piece.start, piece.stop)
                 whole = (with_labels(table, piece.file, labels) for table in tables)
                 whole = (t.select(COLUMNS[shape]) if COLUMNS[shape] else t for t in whole)
                 sized = (s for table in whole for s in slices(table, 2 * budget.batch))
                 yield from numbered(sized, shape, path, piece)
-        except (InputError, OSError, EOFError, ValueError, LookupError, pa.ArrowException) as error:
+        except OSError as error:
+            raise unreadable(path, error) from None
+        except (InputError, EOFError, ValueError, LookupError, pa.ArrowException) as error:
             raise InputError(f"Cannot read {path}: {error}") from None
     if (now := read_manifest(folder)) is None or now.job != manifest.job:
         raise InputError(f"{folder} changed while it was read.")

@@ -3,14 +3,17 @@
 import os
 import pickle
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from xxhash import xxh3_64_digest
 
 from raymr.scheduling.messages import Entry, Failure
+from raymr.storage import files
 
 _CHECKSUM = 8
+_THREADS = 16
 
 
 class Journal:
@@ -23,26 +26,34 @@ class Journal:
     def __init__(self, scratch: str) -> None:
         self._folder = os.path.join(scratch, "journal")
         self._next = 0
+        self.failure: Failure | None = None
+        """Why it could not be read. Then it takes no entries, which would replace earlier ones."""
 
     def read(self) -> list[Entry]:
         """Every entry that is whole, in order. Call it before the first `append`."""
         try:
-            numbers = sorted(int(name) for name in os.listdir(self._folder) if name.isdigit())
-        except FileNotFoundError:
+            numbers = sorted(int(name) for name in files.names_in(self._folder) if name.isdigit())
+            with ThreadPoolExecutor(_THREADS) as pool:
+                each = pool.map if files.is_remote(self._folder) else map
+                loaded = list(each(load, map(self._path, numbers)))
+        except OSError as error:
+            self.failure = Failure(f"Cannot read {self._folder}: {files.reason(error)}.")
             return []
         self._next = numbers[-1] + 1 if numbers else 0
-        return [entry for number in numbers for entry in load(self._path(number)) or ()]
+        return [entry for entries in loaded for entry in entries or ()]
 
     def append(self, entries: Sequence[Entry]) -> Failure | None:
         """Writes one more file, or says why it cannot."""
+        if self.failure is not None:
+            return self.failure
         try:
-            if not self._next:
+            if not self._next and not files.is_remote(self._folder):
                 with suppress(FileExistsError):
                     os.mkdir(self._folder)
             self._next += 1
             store(self._path(self._next - 1), entries)
         except OSError as error:
-            return Failure(f"Cannot write {self._folder}: {error.strerror}.")
+            return Failure(f"Cannot write {self._folder}: {files.reason(error)}.")
         return None
 
     def _path(self, number: int) -> str:
@@ -52,15 +63,14 @@ class Journal:
 def store(path: str, value: object) -> None:
     """Writes a value with its checksum."""
     data = pickle.dumps(value)
-    with open(path, "wb") as file:
-        file.write(xxh3_64_digest(data) + data)
+    files.write(path, xxh3_64_digest(data) + data)
 
 
 def load(path: str) -> Any:
     """The value that `store` wrote, or None if the file is missing, cut off or damaged."""
     try:
-        with open(path, "rb") as file:
-            checksum, data = file.read(_CHECKSUM), file.read()
+        whole = files.read(path)
     except FileNotFoundError:
         return None
+    checksum, data = whole[:_CHECKSUM], whole[_CHECKSUM:]
     return pickle.loads(data) if xxh3_64_digest(data) == checksum else None

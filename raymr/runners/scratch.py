@@ -12,12 +12,12 @@ from contextlib import suppress
 from functools import cache
 
 from raymr.errors import UsageError
-from raymr.storage import files
+from raymr.storage import files, mounts
 
 PREFIX = "raymr-"
 RECLAIM_AFTER = 7 * 24 * 3600
 """Seconds after which scratch that no process holds is removed."""
-_LOCK = ".raymr-lock"
+LOCK = ".raymr-lock"
 """Only a folder with this file in it is ever reclaimed, whatever its name."""
 _LINK = "linked"
 
@@ -30,7 +30,7 @@ class Scratch:
         self.path = path
         with suppress(FileExistsError):
             os.mkdir(path, 0o700)
-        self._descriptor = os.open(os.path.join(path, _LOCK), os.O_RDWR | os.O_CREAT, 0o600)
+        self._descriptor = os.open(os.path.join(path, LOCK), os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -63,14 +63,19 @@ class Scratch:
             problem = f"Cannot make a scratch folder in {root}: {error.strerror}."
             raise UsageError(f"{problem} Name another with scratch=.") from None
 
-    def link(self, other: "Scratch") -> None:
-        """Makes another folder go when this one does."""
+    @property
+    def local(self) -> "Scratch":
+        """The folder for what stays on this machine."""
+        return self
+
+    def link(self, other: str) -> None:
+        """Makes another local folder go when this one does."""
         with suppress(OSError):
-            os.symlink(other.path, os.path.join(self.path, _LINK))
+            os.symlink(other, os.path.join(self.path, _LINK))
 
     def contents(self) -> list[str]:
         """The paths of what has been put in it."""
-        return _contents(self.path)
+        return contents(self.path)
 
     def keep_only(self, paths: Iterable[str]) -> None:
         """Removes all in it but these."""
@@ -88,20 +93,20 @@ class Scratch:
 
 def keep_only(folder: str, paths: Iterable[str]) -> None:
     """Removes all in a scratch folder but these."""
-    for path in set(_contents(folder)) - set(paths):
+    for path in set(contents(folder)) - set(paths):
         with suppress(OSError):
             shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
 
 
-def _contents(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in files.names_in(folder) if name != _LOCK]
+def contents(folder: str) -> list[str]:
+    """The paths of what has been put in a scratch folder."""
+    return [os.path.join(folder, name) for name in files.names_in(folder) if name != LOCK]
 
 
 def root_for(scratch: str | None) -> str:
     """The folder that scratch folders go in."""
-    if scratch is not None and "://" in scratch.removeprefix("file://"):
-        scheme = scratch.split(":")[0]
-        raise UsageError(f"scratch takes a folder on a file system, not a {scheme} URI.")
+    if scratch is not None and mounts.is_uri(scratch):
+        return mounts.mount(scratch)
     given = (scratch or tempfile.gettempdir()).removeprefix("file://")
     return os.path.abspath(os.path.expanduser(given))
 
@@ -114,7 +119,7 @@ def abandoned(root: str, start: str, older_than: float = 0) -> Iterator[Scratch]
             with suppress(OSError):
                 info = entry.stat(follow_symlinks=False)
                 old = not older_than or time.time() - info.st_mtime >= older_than
-                if old and _is_private(info) and os.path.exists(os.path.join(entry.path, _LOCK)):
+                if old and _is_private(info) and os.path.exists(os.path.join(entry.path, LOCK)):
                     found.append((info.st_mtime, entry.path))
     for _, path in sorted(found, reverse=True):
         with suppress(OSError):

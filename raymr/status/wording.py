@@ -3,6 +3,8 @@
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from raymr.storage.mounts import shown
+
 if TYPE_CHECKING:
     from raymr.result import Result
 
@@ -44,7 +46,7 @@ def faults(retries: int, backups: int) -> str:
 def summary(result: "Result", output: str | None, seconds: float, whole: bool) -> str:
     """What a command did. If the Result is not of the `whole` of it, only what it wrote."""
     stats = result.stats
-    where = f" to {output} ({counted(len(result.files), 'part')})" if output else ""
+    where = f" to {shown(output)} ({counted(len(result.files), 'part')})" if output else ""
     wrote = f"wrote {counted(stats.output_records, 'record')}{where}"
     facts = [
         f"read {counted(stats.input_records, 'record')} ({size(stats.input_bytes)})",

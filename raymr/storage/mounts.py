@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
-_URI = re.compile(r"([a-z][a-z0-9+]+://)([^/@]*@)?([^?]*)", re.IGNORECASE)
+_URI = re.compile(r"([a-z][a-z0-9+]+://)([^/?]*@|[^/@:]*:(?!\d+[/?])[^@]*@)?([^?]*)", re.IGNORECASE)
+"""A secret with a bare slash in it makes no valid URI, but it is a secret all the same."""
 _AUTHORITY_IS_PLACE = ("abfs://", "abfss://")
 """Where what stands before the @ is a container, and no secret."""
 _VARIABLES = ("AWS_", "AZURE_", "GOOGLE_", "HADOOP_")
@@ -17,7 +18,8 @@ _CONNECT_SECONDS, _QUIET_SECONDS = 10, 30
 
 _given: dict[str, str] = {}
 _opened: dict[object, tuple[Any, str]] = {}
-_lock = threading.Lock()
+_lock = threading.RLock()
+"""A scratch folder may be collected, and so removed, while its thread holds this."""
 
 
 def is_uri(path: str) -> bool:
@@ -27,13 +29,18 @@ def is_uri(path: str) -> bool:
 
 def mount(uri: str) -> str:
     """Remembers how to reach a URI and what lies beside it. Returns it with no secrets."""
-    match = _URI.match(uri)
-    assert match is not None
+    with _lock:
+        _given[path := shown(uri)] = uri
+    return path
+
+
+def shown(uri: str) -> str:
+    """A path or URI as messages may have it."""
+    if not is_uri(uri) or (match := _URI.match(uri)) is None:
+        return uri
     scheme, user, rest = match[1], match[2] or "", unquote(match[3]).rstrip("/")
     kept = user if scheme in _AUTHORITY_IS_PLACE and ":" not in user else ""
-    with _lock:
-        _given[path := scheme + kept + rest] = uri
-    return path
+    return scheme + kept + rest
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,8 @@ def patient(store: Any) -> Any:
         "request_timeout": _QUIET_SECONDS,
     }.items():
         options[name] = options[name] if options[name] > 0 else seconds
+    # Arrow queues background writes without limit, which no memory budget survives.
+    options.update(background_writes=False, allow_delayed_open=True)
     return S3FileSystem(**options, retry_strategy=AwsStandardS3RetryStrategy(_ATTEMPTS))
 
 

@@ -13,6 +13,7 @@ from raymr.records.batch import Batch
 from raymr.records.columns import to_column
 from raymr.records.tables import table_of
 from raymr.shuffle.segments import Segment, SegmentWriter, read_all, writing
+from raymr.storage import files
 from raymr.task_context import Context
 from raymr.tasks.blame import raised_by_user, unwrapped
 from raymr.tasks.program import Program
@@ -102,9 +103,10 @@ def write_list(segments: Sequence[Segment], folder: str) -> str | None:
     if not segments:
         return None
     path = os.path.join(folder, f"{uuid.uuid4().hex}.jsonl")
-    with writing(path), open(path, "x", encoding="ascii") as file:
+    with writing(path), files.open_output(path) as file:
         for table in (table for segment in segments for table in read_all(segment)):
-            file.writelines(f"{line}\n" for line in table.column(0).to_pylist())
-        file.flush()
-        os.fsync(file.fileno())
+            file.write("".join(f"{line}\n" for line in table.column(0).to_pylist()).encode())
+        if not files.is_remote(path):
+            file.flush()
+            os.fsync(file.fileno())
     return path
