@@ -85,7 +85,7 @@ def abandoned(root: str, start: str, older_than: float = 0) -> Iterator[AnyScrat
         yield from scratch.abandoned(root, start, older_than)
         return
     found = []
-    for name in (name for name in files.names_in(root) if name.startswith(start)):
+    for name in files.names_starting(root, start):
         made = files.modified(f"{root}/{name}/{LOCK}")
         if made is not None and (not older_than or _is_idle(f"{root}/{name}", made, older_than)):
             found.append((made, f"{root}/{name}"))

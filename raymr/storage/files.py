@@ -141,6 +141,15 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def names_starting(folder: str, start: str) -> list[str]:
+    """The names in a store's folder that start so. Only they need be mounted, not the folder."""
+    from pyarrow.fs import FileSelector
+
+    with _store(f"{folder}/{start}") as (store, inner):
+        found = store.get_file_info(FileSelector(inner.rpartition("/")[0], True))
+    return [info.base_name for info in found if info.base_name.startswith(start)]
+
+
 def listed(folder: str, recursive: bool) -> list[Any]:
     """The `FileInfo` of all in a store's folder. Arrow follows the listing over its pages."""
     from pyarrow.fs import FileSelector
