@@ -15,6 +15,8 @@ from raymr.runners.site import Site
 from raymr.storage.nodes import Unreachable
 
 FETCH_SECONDS = 15.0
+_GONE = (ValueError, ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError)
+"""No actor has the name, it has died, or Ray cannot restart it because its node is dead."""
 
 
 class Node:
@@ -72,7 +74,7 @@ class Fetcher:
         data = None
         # The second try is for a handle that has gone stale, since idle Node actors leave.
         for _ in range(1 + (node in self._actors)) if ray.is_initialized() else ():
-            with suppress(ValueError, ray.exceptions.RayActorError):
+            with suppress(*_GONE):
                 actor = self._actors.get(node) or ray.get_actor(self.name_of(node), self._namespace)
                 self._actors[node] = actor
                 with suppress(ray.exceptions.GetTimeoutError, ray.exceptions.ObjectLostError):
