@@ -103,6 +103,9 @@ class Crews:
     def kill(self, name: str) -> None:
         """Ends a worker. Ray may take a minute to report that of one on a silent node."""
         if (member := self._members.get(name)) is not None:
+            if member.dismissed and not self._private:
+                # A signal would make the user's own Ray print that a worker has crashed.
+                member.process = None
             _kill(member)
             if member.process is None:
                 self._forget(name)
