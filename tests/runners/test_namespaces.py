@@ -91,7 +91,7 @@ def jobs(bucket, tmp_path):
             "jobs": JOBS,
             "marks": str(marks),
             "input": bucket.uri("input"),
-            "outputs": {name: str(tmp_path / name) for name in ("sort", "chance")},
+            "outputs": {"sort": bucket.uri(tmp_path.name), "chance": str(tmp_path / "chance")},
             "settings": {"split_size": "34KB"} | settings,
         }
         code = (Path(clusters.__file__).parent / "cluster_jobs.py").read_text()
@@ -209,7 +209,7 @@ class TestWithHastyHealthChecks:
         assert list(scratch.iterdir()) == []
 
     def test_a_node_that_stays_silent_is_given_up(self, cluster, jobs):
-        """Its worker goes on, and can still write to the folder of the outputs."""
+        """Its worker goes on, and can still write to the folder of an output."""
         with jobs(cluster) as running:
             running.wait_for_reducers()
             (silent := cluster.nodes[2]).cut_off()
