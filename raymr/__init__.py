@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from raymr.result import Result, read_result
     from raymr.running import Handle, run, submit
+    from raymr.streaming.command import command
 
 __all__ = [
     "Broadcast",
@@ -45,6 +46,7 @@ __all__ = [
     "UsageError",
     "batched",
     "broadcast",
+    "command",
     "context",
     "from_arrow",
     "from_items",
@@ -63,7 +65,14 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         # These load Arrow, which the coordinator and `raymr --help` have no use for.
         if name in __all__:
-            for module in ("broadcasting", "formats.source", "readers", "result", "running"):
+            for module in (
+                "broadcasting",
+                "formats.source",
+                "readers",
+                "result",
+                "running",
+                "streaming.command",
+            ):
                 if (found := vars(import_module(f"raymr.{module}")).get(name)) is not None:
                     globals()[name] = found
                     return found

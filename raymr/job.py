@@ -1,12 +1,16 @@
 """What a job is: its mapper, its reducer, and how records get from one to the other."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from raymr.aggregates import Aggregate, Max, Min, Sum
 from raymr.errors import UsageError, describe
+
+if TYPE_CHECKING:
+    from raymr.records.batch import Batch
+    from raymr.tasks.task import Task
 
 MOST_PARTITIONS = 100_000
 _LEAST_AMOUNT = 0.0001
@@ -33,8 +37,34 @@ def batched(f: Callable[..., Any], size: int | None = None) -> Batched:
     return Batched(f, size)
 
 
-Mapper: TypeAlias = Callable[..., Any] | Batched | None
-Reducer: TypeAlias = Callable[..., Any] | Batched | Aggregate | Mapping[str, Aggregate] | None
+class Step:
+    """A mapper, combiner or reducer that takes all of a task's input at once, as a command does."""
+
+    def map(self, task: "Task", batches: Iterable["Batch"]) -> Iterator["Batch"]:
+        """Maps a split."""
+        raise NotImplementedError
+
+    def reduce(self, task: "Task", groups: Iterable[tuple[Any, Any]]) -> Iterator["Batch"]:
+        """Reduces a partition, given as columns of keys and values in key order."""
+        raise NotImplementedError
+
+    def combine(self, task: "Task", keys: Any, values: Any) -> Iterator["Batch"]:
+        """Combines columns of keys and values that are in key order."""
+        raise NotImplementedError
+
+
+class ColumnPartitioner:
+    """A partitioner of raymr's own, which takes many keys at once."""
+
+    def of(self, keys: Any, partitions: int) -> Any:
+        """The partition of each key in a column."""
+        raise NotImplementedError
+
+
+Mapper: TypeAlias = Callable[..., Any] | Batched | Step | None
+Reducer: TypeAlias = (
+    Callable[..., Any] | Batched | Step | Aggregate | Mapping[str, Aggregate] | None
+)
 Columns: TypeAlias = str | Sequence[str]
 
 
@@ -45,13 +75,13 @@ class Job:
     mapper: Mapper | Mapping[str, Mapper] = None
     reducer: Reducer = None
     _: KW_ONLY
-    combiner: Callable[..., Any] | Aggregate | None = None
+    combiner: Callable[..., Any] | Step | Aggregate | None = None
     key: Columns | Mapping[str, Columns] | None = None
     value: Columns | Mapping[str, Columns] | None = None
     sort: bool = False
     descending: bool = False
     sort_values: bool | Columns = False
-    partitioner: Callable[[Any, int], int] | None = None
+    partitioner: Callable[[Any, int], int] | ColumnPartitioner | None = None
     partitions: int | None = None
     mapper_resources: Mapping[str, float] | None = None
     reducer_resources: Mapping[str, float] | None = None
@@ -69,7 +99,7 @@ class Job:
 
     def _check_code(self) -> None:
         for mapper in each(self.mapper):
-            if not (mapper is None or callable(mapper) or isinstance(mapper, Batched)):
+            if not (mapper is None or callable(mapper) or isinstance(mapper, Batched | Step)):
                 _refuse("mapper", "a function, a class, batched(f) or None", mapper)
         for part in (*each(self.reducer), self.combiner):
             if isinstance(part, type) and issubclass(part, Aggregate):
@@ -79,11 +109,19 @@ class Job:
             named = all(type(n) is str and isinstance(a, Aggregate) for n, a in reducer.items())
             if not (reducer and named):
                 _refuse("A dict as reducer", 'names and aggregates, as {"n": Count()}', reducer)
-        elif not (reducer is None or callable(reducer) or isinstance(reducer, Batched | Aggregate)):
+        elif not (
+            reducer is None or callable(reducer) or isinstance(reducer, Batched | Step | Aggregate)
+        ):
             _refuse("reducer", "a function, a class, an aggregate, batched(f) or None", reducer)
-        if not (callable(self.combiner) or self.combiner in (None, Sum(), Min(), Max())):
+        if not (
+            callable(self.combiner)
+            or isinstance(self.combiner, Step)
+            or self.combiner in (None, Sum(), Min(), Max())
+        ):
             _refuse("combiner", "a function, a class, Sum(), Min() or Max()", self.combiner)
-        if not (self.partitioner is None or callable(self.partitioner)):
+        if not (
+            isinstance(self.partitioner, ColumnPartitioner | None) or callable(self.partitioner)
+        ):
             _refuse("partitioner", "a function of (key, partitions)", self.partitioner)
 
     def _check_columns(self) -> None:

@@ -18,7 +18,7 @@ from raymr.errors import (
     UsageError,
     describe,
 )
-from raymr.formats.listing import Path
+from raymr.formats.listing import Path, listed_once
 from raymr.formats.manifest import Manifest
 from raymr.formats.output import Output, claim, locate
 from raymr.formats.publishing import read_marker
@@ -53,6 +53,7 @@ _LARGEST_DEFAULT_BUDGET = 2 << 30
 _ERRORS: dict[str, type[Error]] = {"input": InputError, "usage": UsageError}
 
 
+@listed_once()
 def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "Launch | Result":
     """Refuses all that can be refused, and plans the job. A resume may find it finished."""
     started, root = time.monotonic(), root_for(settings.scratch)

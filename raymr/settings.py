@@ -99,12 +99,14 @@ class Settings:
     workers: int | None = _setting(None, _whole(1, MOST_WORKERS), "how many tasks run at once")
     memory: int | None = _setting(None, SIZE, "the memory budget of each worker")
     split_size: int | None = _setting(None, SIZE, "bytes of input for each map task")
-    scratch: str | None = _setting(None, TEXT, "the folder for intermediate files")
+    scratch: str | None = _setting(None, TEXT, "the folder or URI for intermediate files")
     output_format: str = _setting(
-        "parquet", _one_of("parquet", "text", "jsonl", "csv"), "the format of the output"
+        "parquet", _one_of("parquet", "text", "jsonl", "csv", "raw"), "the format of the output"
     )
     compression: str | None = _setting(
-        None, _one_of("none", "gzip", "bzip2", "zstd", "snappy", "lz4", "brotli"), "of the output"
+        None,
+        _one_of("none", "gzip", "bzip2", "zstd", "deflate", "snappy", "lz4", "brotli"),
+        "of the output",
     )
     partition_by: tuple[str, ...] | None = _setting(
         None, NAMES, "columns that name the output's folders"

@@ -3,6 +3,7 @@
 import gc
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -26,6 +27,8 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Runs before any test module imports Ray. Subprocesses inherit all of it."""
+    # A shell starts a background job with SIGINT ignored, and some tests send it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     home = tempfile.mkdtemp(prefix="home-")
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")

@@ -3,12 +3,20 @@
 import bz2
 import gzip
 import io
+import zlib
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst"}
-_CODECS = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd"}
+SUFFIXES = {"gzip": ".gz", "bzip2": ".bz2", "zstd": ".zst", "deflate": ".deflate"}
+_CODECS = {
+    "gz": "gzip",
+    "gzip": "gzip",
+    "bz2": "bz2",
+    "zst": "zstd",
+    "zstd": "zstd",
+    "deflate": "gzip",
+}
 _GZIP_LEVEL = 4
 """Twice as fast as the usual 6, and a twentieth larger."""
 
@@ -38,6 +46,8 @@ def packing(file: BinaryIO, compression: str | None) -> Any:
         return gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0)
     if compression == "bzip2":
         return bz2.BZ2File(file, "wb")
+    if compression == "deflate":
+        return _Deflating(file)
     lent = _Lent(file)
     return pa.CompressedOutputStream(lent, "zstd") if compression == "zstd" else lent
 
@@ -51,3 +61,20 @@ class _Lent(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         return self._file.write(data)
+
+
+class _Deflating(_Lent):
+    """A zlib stream, which is what Hadoop's default codec writes."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self._state = zlib.compressobj(_GZIP_LEVEL)
+
+    def write(self, data: Any) -> int:
+        super().write(self._state.compress(data))
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.write(self._state.flush())

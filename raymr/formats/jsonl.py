@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from raymr.errors import describe
+from raymr.formats import hive
 from raymr.formats.source import Demand, Reader, Split
 from raymr.formats.text import TextSource
 from raymr.records.batch import Batch, Shape
@@ -36,8 +37,11 @@ def _read(
 ) -> Iterator[Batch]:
     for lines in read_lines(split, budget):
         assert lines.origin is not None
+        labels = hive.labels_of(lines.origin.paths[0])
         for batch in [lines] if lines.origin.unreadable else _parse(lines):
             assert batch.origin is not None
+            for row in batch.records() if labels and not batch.origin.unreadable else ():
+                row.update({name: text for name, text in labels.items() if name not in row})
             whole = columns is None or batch.origin.unreadable
             yield batch if whole else replace(batch, data=from_rows(batch.records(), columns))
 

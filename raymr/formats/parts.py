@@ -17,6 +17,7 @@ from raymr.formats.csv.output import CsvFormat
 from raymr.formats.format import Format, Sheet
 from raymr.formats.jsonl_output import JsonFormat
 from raymr.formats.parquet_output import ParquetFormat
+from raymr.formats.raw import RawFormat
 from raymr.formats.tsv import TextFormat
 from raymr.records.batch import Shape
 from raymr.records.plain import common_schema, conform, plain
@@ -32,6 +33,7 @@ FORMATS: dict[str, Format] = {
     "text": TextFormat(),
     "jsonl": JsonFormat(),
     "csv": CsvFormat(),
+    "raw": RawFormat(),
 }
 
 

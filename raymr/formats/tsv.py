@@ -26,6 +26,8 @@ def render(table: pa.RecordBatch, shape: Shape) -> pa.Buffer | bytes:
     columns = list(visible(table).values())
     if not table.num_rows or not columns:
         return b"\n" * table.num_rows
+    if shape is Shape.LINE and columns[0].type == pa.binary():
+        return string_parts(pc.binary_join_element_wise(columns[0].fill_null(b""), b"", b"\n"))[1]
     verbatim = shape is Shape.LINE and columns[0].type == pa.string()
     texts = [c.fill_null("") if verbatim else cells.texts(c).fill_null(NULL) for c in columns]
     return cells.joined(texts, "\t")

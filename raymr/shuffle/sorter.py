@@ -23,8 +23,14 @@ class Buffer:
     """Holds rows up to a limit, combines them while that pays, and hands on what overflows."""
 
     def __init__(
-        self, limit: int, combine: Combine | None, overflow: Callable[[pa.RecordBatch], None]
+        self,
+        limit: int,
+        combine: Combine | None,
+        overflow: Callable[[pa.RecordBatch], None],
+        always: bool = False,
     ) -> None:
+        """With `always` it combines even where that does not pay, as the values change type."""
+        self._always = always
         self._limit, self._combine, self._overflow = limit, combine, overflow
         self._tables: list[pa.RecordBatch] = []
         self._cost = 0
@@ -50,7 +56,10 @@ class Buffer:
         if self._combine is None:
             return table
         combined = self._combine(table)
-        if combined.num_rows > _WORTH_COMBINING * table.num_rows >= _FAIR_TRIAL_ROWS:
+        if (
+            not self._always
+            and combined.num_rows > _WORTH_COMBINING * table.num_rows >= _FAIR_TRIAL_ROWS
+        ):
             self._combine = None
         return combined if combined.num_rows else None
 

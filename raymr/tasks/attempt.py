@@ -78,6 +78,13 @@ def _digest(output: TaskOutput) -> int:
     return xxh3_64_intdigest(repr((segment, parts, output.spans)).encode())
 
 
+def _is_read(task: Task, stage: int) -> bool:
+    """The commit needs no segment that has been reduced, and such a one may as well be gone."""
+    return task.stage.kind != "commit" or (
+        task.program.output is None and stage == task.stage.reads
+    )
+
+
 def _report(task: Task, error: Exception) -> Report:
     attempt = task.assignment.attempt
     if isinstance(error, Damaged):
@@ -85,9 +92,8 @@ def _report(task: Task, error: Exception) -> Report:
             Output(stage, index, output)
             for stage, outputs in task.assignment.inputs.items()
             for index, output in enumerate(outputs)
-            # The commit needs no segment that has been reduced, and such a one may as well be gone.
             if (loaded := pickle.loads(output)).owns(error.path)
-            or (task.stage.kind != "commit" and not loaded.is_whole(error.node))
+            or (_is_read(task, stage) and not loaded.is_whole(error.node))
         )
         if lost or os.path.dirname(error.path) in (task.program.scratch, task.program.spills):
             return Lost(attempt, lost)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from raymr.aggregates import Aggregate
 from raymr.errors import InputError, JobError, describe, show
 from raymr.formats.stored import read_segments, share, whole_segments
-from raymr.job import Batched, for_source
+from raymr.job import Batched, ColumnPartitioner, Step, for_source
 from raymr.records.batch import Batch, Shape
 from raymr.records.columns import Numbers, to_column, to_python
 from raymr.records.tables import concat, table_of
@@ -95,7 +95,9 @@ def _map(
     job = task.job
     mapper = for_source(job.mapper, source)
     shape = Shape.ROW if for_source(job.key, source) is not None else Shape.PAIR
-    if isinstance(mapper, Batched):
+    if isinstance(mapper, Step):
+        yield from mapper.map(task, batches)
+    elif isinstance(mapper, Batched):
         yield from map_tables(task.call("mapper", mapper), batches, mapper.size, skipper)
     elif mapper is not None:
         wanted = shape if job.shuffles or shape is Shape.ROW else None
@@ -135,7 +137,9 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
     if pipes is not None:
         run = min(run, partitions * budget.chunk)
     with writer:
-        buffer = Buffer(budget.buffer if combine else run, combine, write)
+        buffer = Buffer(
+            budget.buffer if combine else run, combine, write, isinstance(job.combiner, Step)
+        )
         for batch in filter(len, batches):
             fields = Fields(job, source, batch, output.columns)
             for table in _laid_out(aggregation, layout, fields, source, batch):
@@ -178,8 +182,9 @@ def _laid_out(
 
 def _partitions(task: Task, keys: pa.Array) -> Numbers:
     partitions, partitioner = task.stage.partitions, task.job.partitioner
-    if partitioner is None:
-        return hash_partitions(keys, partitions) if partitions > 1 else np.zeros(len(keys), np.intp)
+    if partitioner is None or isinstance(partitioner, ColumnPartitioner):
+        place = hash_partitions if partitioner is None else partitioner.of
+        return place(keys, partitions) if partitions > 1 else np.zeros(len(keys), np.intp)
     groups = Groups.by([keys])
     numbers = np.empty(len(groups), np.intp)
     for start in range(0, len(groups), 10_000):
@@ -199,6 +204,8 @@ def _combiner(task: Task, layout: Layout) -> Combine | None:
         return None
     if isinstance(job.combiner, Aggregate):
         return partial(combine_values, job.combiner)
+    if isinstance(job.combiner, Step):
+        return partial(_combine_by_step, task, job.combiner, layout)
     call = task.call("combiner", job.combiner)
 
     def same_key(key: Any, values: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
@@ -217,3 +224,11 @@ def _combiner(task: Task, layout: Layout) -> Combine | None:
         return concat([t.rename_columns([KEY, VALUE]) for t in combined] or [table.slice(0, 0)])
 
     return combine
+
+
+def _combine_by_step(
+    task: Task, step: Step, layout: Layout, table: pa.RecordBatch
+) -> pa.RecordBatch:
+    rows = table.take(layout.by_key.indices(table))
+    combined = [b.table() for b in step.combine(task, rows.column(KEY), rows.column(VALUE))]
+    return concat([t.rename_columns([KEY, VALUE]) for t in combined] or [table.slice(0, 0)])

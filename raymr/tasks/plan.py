@@ -11,7 +11,7 @@ from raymr.errors import UsageError, choices
 from raymr.formats.output import Output
 from raymr.formats.parts import Form
 from raymr.formats.source import LARGEST_SPLIT, TASKS_PER_WORKER, Demand, Source, Split
-from raymr.job import MOST_PARTITIONS, Job, for_source, names
+from raymr.job import MOST_PARTITIONS, Job, Step, for_source, names
 from raymr.records.batch import Shape
 from raymr.scheduling.messages import JobSpec, StageSpec
 from raymr.settings import Settings
@@ -45,6 +45,8 @@ def check(jobs: Sequence[Job], sources: Sources) -> None:
                     raise UsageError(
                         f"{part} names no source {name!r}. {choices(str(name), known)}"
                     )
+        if known and isinstance(job.reducer, Step):
+            raise UsageError("A command cannot reduce named sources. Give it one source.")
         key_names = Layout(job, known or [None]).key_names
         for name in aggregates_of(job) if isinstance(job.reducer, Mapping) else ():
             if name in key_names:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymr.errors import JobError, show
-from raymr.job import Batched
+from raymr.job import Batched, Step
 from raymr.records.batch import COLUMNS, Batch, Shape
 from raymr.records.columns import HIDDEN, PICKLED, to_python
 from raymr.records.tables import columns_of, concat_columns, table_of
@@ -19,7 +19,7 @@ from raymr.shuffle.slabs import Slab, slabs
 from raymr.shuffle.sorter import Combine, Sorter
 from raymr.tasks import digits
 from raymr.tasks.aggregation import Aggregation
-from raymr.tasks.layout import KEY, Layout, aggregates_of, named_columns
+from raymr.tasks.layout import KEY, VALUE, Layout, aggregates_of, named_columns
 from raymr.tasks.mapping import partition_of
 from raymr.tasks.program import TaskOutput, one_shape
 from raymr.tasks.steps import reduce_records, reduce_tables
@@ -56,7 +56,7 @@ def run_reduce(task: Task) -> None:
         tables = _first_keys(slabs(_sort(task, tables, layout.by_key + arrival), layout.by_key))
     combine = aggregation.combine if aggregation and not job.sort_values and not piped else None
     tables = _sort(task, tables, layout.by_key + within + arrival, combine)
-    if job.partitioner is not None and job.reducer is not None:
+    if callable(job.partitioner) and job.reducer is not None:
         tables = map(partial(_check_partition, task), slabs(tables, layout.by_key))
     if aggregation:
         batches = aggregation.reduce(tables, task.program.budget)
@@ -64,6 +64,8 @@ def run_reduce(task: Task) -> None:
         batches = map(
             partial(_restored, layout, cache(lambda: one_shape(m.shape for m in maps))), tables
         )
+    elif isinstance(job.reducer, Step):
+        batches = job.reducer.reduce(task, ((t.column(KEY), t.column(VALUE)) for t in tables))
     elif isinstance(job.reducer, Batched):
         call = task.call("reducer", job.reducer)
         batches = reduce_tables(call, slabs(tables, layout.by_key), layout, job.reducer.size)
@@ -148,7 +150,7 @@ def _first_keys(stream: Iterable[Slab]) -> Iterator[pa.RecordBatch]:
 
 def _check_partition(task: Task, slab: Slab) -> pa.RecordBatch:
     """A partitioner that sends one key two ways would split its group without a sign."""
-    assert task.job.partitioner is not None
+    assert callable(task.job.partitioner)
     for key in to_python(slab.table.column(KEY).take(slab.starts[slab.continues :])):
         if (number := partition_of(task.job.partitioner, key, task.stage.partitions)) != task.index:
             raise JobError(

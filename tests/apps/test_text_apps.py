@@ -120,7 +120,7 @@ def test_an_empty_file_is_an_empty_input(books, job):
     [({"body": "a"}, r"'text' column, and got \['body'\]"), ({"text": 1}, "it holds int64")],
 )
 def test_rows_without_text_are_refused(job, row, problem):
-    with pytest.raises(raymr.JobError, match=problem):
+    with pytest.raises(raymr.InputError, match=problem):
         raymr.run(job, raymr.from_items([row]))
 
 
@@ -143,7 +143,7 @@ def test_tfidf(books, split_size, top, monkeypatch):
 
 def test_tfidf_of_no_words_and_of_no_files(books):
     assert list(tfidf.job(raymr.read_text(["empty.txt", "numbers.txt"]))) == []
-    with pytest.raises(raymr.JobError, match="needs files"):
+    with pytest.raises(raymr.InputError, match="needs files"):
         tfidf.job(raymr.from_items([{"text": "a"}]))
 
 

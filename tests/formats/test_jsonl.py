@@ -159,3 +159,10 @@ def test_a_value_that_json_lacks_is_named(value, named):
     with pytest.raises(raymr.JobError, match=named) as caught:
         raymr.run(Job(), raymr.from_items([{"v": value}]), "out", output_format="jsonl")
     assert "'v'" in str(caught.value)
+
+
+def test_hive_folders_give_a_column_of_text(tmp_path):
+    (tmp_path / "day=07").mkdir()
+    (tmp_path / "day=07/a.jsonl").write_text('{"n": 1}\n{"n": 2, "day": 8}\n')
+    rows = raymr.run(raymr.Job(), raymr.read_jsonl(tmp_path), runner="inline")
+    assert list(rows) == [{"n": 1, "day": "07"}, {"n": 2, "day": 8}]

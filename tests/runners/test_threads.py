@@ -194,7 +194,7 @@ def test_overlapping_runs_share_nothing():
             if n == 0:
                 all_mapping.wait()
             raymr.context().count("calls")
-            yield n % 41, n + 0 // (count - 100)
+            yield n % 41, n + 0 // (count - 100 + n)
 
         result = raymr.run(Job(mapper, listed, partitions=3), from_items(range(count)), **SMALL)
         return by_key(result), result.counters

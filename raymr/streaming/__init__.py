@@ -1,0 +1,1 @@
+"""Mappers, combiners and reducers that are commands, as in Hadoop Streaming."""

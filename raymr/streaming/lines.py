@@ -1,0 +1,117 @@
+"""Cuts blocks of bytes into lines and fields, and joins them again, with no loop in Python."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raymr.records.columns import Numbers, string_parts
+
+_LF, _CR = 10, 13
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Ranges of some bytes, in order and not overlapping."""
+
+    data: Numbers
+    starts: Numbers
+    stops: Numbers
+
+    @classmethod
+    def of_lines(cls, block: bytes) -> "Ranges":
+        """The lines of a block, without their endings: LF, CRLF or a lone CR."""
+        data = np.frombuffer(
+            block if block.endswith((b"\n", b"\r")) or not block else block + b"\n", np.uint8
+        )
+        if b"\r" not in block:
+            stops = np.flatnonzero(data == _LF)
+            return cls(data, np.concatenate([[0], stops + 1])[:-1], stops)
+        returns, feeds = data == _CR, data == _LF
+        paired = np.append(returns[:-1] & feeds[1:], False)
+        stops = np.flatnonzero(returns | (feeds & ~np.roll(paired, 1)))
+        return cls(data, np.concatenate([[0], stops + 1 + paired[stops]])[:-1], stops)
+
+    @classmethod
+    def of_column(cls, column: pa.Array) -> "Ranges":
+        """The values of a binary column."""
+        offsets, data = string_parts(column)
+        return cls(
+            np.frombuffer(data, np.uint8), offsets[:-1].astype(np.intp), offsets[1:].astype(np.intp)
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def find(self, separator: bytes, number: int) -> Numbers:
+        """Where each range has the separator for the `number`th time, or else where it stops."""
+        room = max(len(self.data) - len(separator) + 1, 0)
+        matches = self.data[:room] == separator[0]
+        for shift, byte in enumerate(separator[1:], 1):
+            matches &= self.data[shift : shift + room] == byte
+        places = np.flatnonzero(matches)
+        once_each = number == 1 and len(places) == len(self)
+        if not (once_each and (places >= self.starts).all() and (places < self.stops).all()):
+            places = np.append(places, len(self.data)).take(
+                np.searchsorted(places, self.starts) + number - 1, mode="clip"
+            )
+        return np.where(places + len(separator) <= self.stops, places, self.stops)
+
+    def between(self, starts: Numbers, stops: Numbers) -> "Ranges":
+        """Other ranges of the same bytes."""
+        return Ranges(self.data, starts, stops)
+
+    def column(self) -> pa.Array:
+        """The ranges as a binary column. Each gap is first a value too, and is then left out."""
+        if not len(self):
+            return pa.array([], pa.binary())
+        offsets = np.empty(2 * len(self), np.int32)
+        offsets[::2], offsets[1::2] = self.starts, self.stops
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        both = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+        return pc.take(both, np.arange(0, len(both), 2, dtype=np.int32), boundscheck=False)
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a line's key ends. A line with too few separators is all key."""
+
+    separator: bytes = b"\t"
+    fields: int = 1
+
+    def pairs(self, lines: Ranges) -> tuple[pa.Array, pa.Array]:
+        """The keys and the values."""
+        ends = lines.find(self.separator, self.fields)
+        return lines.between(lines.starts, ends).column(), self._values(lines, ends)
+
+    def rejoined(self, lines: Ranges, separator: bytes) -> tuple[Ranges, pa.Array]:
+        """The keys, and each line as its key, this separator, its value and LF."""
+        ends = lines.find(self.separator, self.fields)
+        keys = lines.between(lines.starts, ends)
+        if separator == self.separator and len(lines) and (ends < lines.stops).all():
+            # Most commands print just that, and then the block is the column as it stands.
+            offsets = np.append(lines.starts, lines.stops[-1] + 1).astype(np.int32)
+            if (
+                np.array_equal(offsets[1:], lines.stops + 1)
+                and (lines.data[lines.stops] == _LF).all()
+            ):
+                buffers = [None, pa.py_buffer(offsets), pa.py_buffer(lines.data)]
+                return keys, pa.Array.from_buffers(pa.binary(), len(lines), buffers)
+        return keys, joined([keys.column(), self._values(lines, ends)], separator)
+
+    def _values(self, lines: Ranges, ends: Numbers) -> pa.Array:
+        return lines.between(
+            np.minimum(ends + len(self.separator), lines.stops), lines.stops
+        ).column()
+
+
+def joined(columns: list[pa.Array], separator: bytes) -> pa.Array:
+    """The lines that have these fields, each with its LF."""
+    parts = [part for column in columns for part in (column, separator)]
+    return pc.binary_join_element_wise(*parts[:-1], b"\n", b"")
+
+
+def bytes_of(column: pa.Array) -> pa.Buffer:
+    """All the values of a binary column, one after the other."""
+    return string_parts(column)[1]
