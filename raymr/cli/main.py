@@ -16,6 +16,7 @@ from raymr.errors import Cancelled, Error, InputError, Terminated, UsageError
 _COMMANDS = {
     "run": ("raymr.cli.run", "run an app on some files"),
     "cat": ("raymr.cli.cat", "print an output as text"),
+    "stream": ("raymr.cli.stream", "run a Hadoop Streaming job"),
     "bench": ("raymr.apps.bench", "time raymr beside Ray Data"),
 }
 _CLEAN_UP_SECONDS = 2.0

@@ -5,7 +5,7 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
@@ -104,12 +104,19 @@ def _add_options(parser: Parser) -> None:
     add("-o", "--output", metavar="OUT", help="the folder to write")
     inputs.add_flags(parser)
     add("--partitions", type=int, metavar="N", help="the exact number of part files")
+    add_settings(parser)
+
+
+def add_settings(parser: Parser, hidden: Container[str] = ()) -> None:
+    """Gives a parser a flag for each setting. The help leaves out those that are `hidden`."""
     group = parser.add_argument_group("settings", argument_default=argparse.SUPPRESS)
     group.add_argument("--config", metavar="FILE", help="a TOML file of settings")
     for name, declared in settings.DECLARED.items():
         kind, meaning = declared.metadata["kind"], declared.metadata["meaning"]
         flag = settings.flag_of(name)
-        if kind is settings.SWITCH:
+        if name in hidden:
+            group.add_argument(flag, help=argparse.SUPPRESS)
+        elif kind is settings.SWITCH:
             group.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
         else:
             default = "" if declared.default is None else f"; default: {declared.default}"
