@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 from raymr.errors import UsageError
 from raymr.job import ColumnPartitioner
 from raymr.records.columns import Numbers, string_parts, to_column
+from raymr.shuffle.folds import EXACT
 from raymr.streaming.lines import Ranges
 
-_SPEC = re.compile(r"(\d+)(?:\.(\d+))?([nr]*)(?:,(\d+)(?:\.(\d+))?([nr]*))?")
+_SPEC = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9}))?([nr]*))?")
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")
 _INVERSE_OF_31 = pow(31, -1, 2**32)
 _EXACT_FLOAT_DIGITS = 15
 
@@ -44,7 +46,7 @@ def parse_specs(name: str, options: str) -> tuple[Spec, ...]:
         else:
             raise UsageError(f"{name} takes options such as -k2,2nr, -n and -r, not {word}.")
     overall = {"numeric": "n" in flags, "reverse": "r" in flags}
-    specs = specs or [Spec()] * bool(flags)
+    specs = specs or [Spec()] * bool(options)
     return tuple(s if s.numeric or s.reverse else replace(s, **overall) for s in specs)
 
 
@@ -62,31 +64,31 @@ class Fields:
         if spec.end_field and spec.end_character:
             stops = np.minimum(self._start(keys, spec.end_field) + spec.end_character, stops)
         elif spec.end_field:
-            stops = keys.find(self.separator, spec.end_field)
+            stops = np.minimum(self._stop(keys, spec.end_field), stops)
         missing, starts = starts >= keys.stops, np.minimum(starts, keys.stops)
         return keys.between(starts, np.maximum(starts, stops)), missing
 
     def sort_columns(self, keys: Ranges) -> list[pa.Array]:
         """Columns that sort upwards as KeyFieldBasedComparator sorts the keys."""
         columns = []
-        for spec in self.specs:
+        for spec in self.specs or [Spec()]:
             part, missing = self.part(keys, spec)
             texts, sign = part.column(), -1 if spec.reverse else 1
+            columns.append(pa.array(missing.astype(np.int8) * -sign))
             if spec.numeric:
                 columns += _numbers(texts, sign)
             else:
-                columns += [
-                    pa.array(missing.astype(np.int8) * -sign),
-                    _inverted(texts) if spec.reverse else texts,
-                ]
+                columns.append(_inverted(texts) if spec.reverse else texts)
         return columns
 
     def _start(self, keys: Ranges, field: int) -> Numbers:
-        return (
-            keys.starts
-            if field == 1
-            else keys.find(self.separator, field - 1) + len(self.separator)
-        )
+        return keys.starts if field == 1 else self._stop(keys, field - 1) + len(self.separator)
+
+    def _stop(self, keys: Ranges, field: int) -> Numbers:
+        # Hadoop steps over one byte of a separator when it measures fields, and over all of it
+        # when it adds them up. The drift decides which part a key goes to, so it is kept.
+        drift = (field - 1) * (len(self.separator) - 1)
+        return keys.find(self.separator, field, overlapping=True) + drift
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,12 @@ class Partitioner(ColumnPartitioner):
     def of(self, keys: pa.Array, partitions: int) -> Numbers:
         if pa.types.is_struct(keys.type):  # A key that sorts by its parts ends with its partition.
             return np.asarray(keys.flatten()[-1].to_numpy())
-        if pa.types.is_integer(keys.type):
-            offsets = keys.to_numpy()
-            hashes = (offsets ^ offsets >> 32).astype(np.uint32)
-        elif self.fields is None:
-            hashes = _fold(Ranges.of_column(keys), np.ones(len(keys), np.uint32))
-        else:
+        if self.fields is not None:
             hashes = _hash_fields(self.fields, keys)
+        elif pa.types.is_integer(keys.type):  # Unlike a Long, a LongWritable drops its high half.
+            hashes = keys.to_numpy().astype(np.uint32)
+        else:
+            hashes = _fold(Ranges.of_column(keys), np.ones(len(keys), np.uint32))
         return np.asarray((hashes & 0x7FFFFFFF) % partitions)
 
 
@@ -114,7 +115,9 @@ def _hash_fields(fields: Fields, keys: pa.Array) -> Numbers:
     try:
         texts = keys.cast(pa.string())
     except pa.ArrowInvalid:
-        texts = to_column([key.decode("utf-8", "replace") for key in keys.to_pylist()])
+        # An encoded surrogate is one bad character to Java, and three to Python.
+        marked = (_SURROGATE.sub(b"\xff", key) for key in keys.to_pylist())
+        texts = to_column([key.decode("utf-8", "replace") for key in marked])
     ranges = Ranges.of_column(texts)
     for spec in fields.specs:
         hashes = _fold(fields.part(ranges, spec)[0], hashes)
@@ -147,11 +150,13 @@ def _numbers(texts: pa.Array, sign: int) -> list[pa.Array]:
         texts, r"^(?P<sign>-?)(?P<whole>[0-9]*)(?P<rest>(?:\.[0-9]*)?)"
     ).flatten()
     digits = pc.binary_join_element_wise(parts[0], b"0", *parts[1:], b"").view(pa.string())
-    floats, errors = digits.cast(pa.float64()).to_numpy(), [0] * len(texts)
+    floats = digits.cast(pa.float64()).to_numpy()
+    errors: list[Decimal | int] = [0] * len(texts)
     long = np.flatnonzero(pc.binary_length(digits).to_numpy() > _EXACT_FLOAT_DIGITS + 1)
     for row, text in zip(long.tolist(), digits.take(long).to_pylist()):
         rounded = Decimal(repr(float(floats[row])))
-        errors[row] = sign * (Decimal(text) - (rounded if rounded.is_finite() else 0))  # type: ignore[call-overload]
+        error = EXACT.subtract(Decimal(text), rounded if rounded.is_finite() else 0)
+        errors[row] = EXACT.multiply(sign, error) or 0
     return [pa.array(sign * floats), to_column(errors)]
 
 

@@ -44,7 +44,7 @@ class Ranges:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def find(self, separator: bytes, number: int) -> Numbers:
+    def find(self, separator: bytes, number: int, overlapping: bool = False) -> Numbers:
         """Where each range has the separator for the `number`th time, or else where it stops."""
         room = max(len(self.data) - len(separator) + 1, 0)
         matches = self.data[:room] == separator[0]
@@ -53,9 +53,14 @@ class Ranges:
         places = np.flatnonzero(matches)
         once_each = number == 1 and len(places) == len(self)
         if not (once_each and (places >= self.starts).all() and (places < self.stops).all()):
-            places = np.append(places, len(self.data)).take(
-                np.searchsorted(places, self.starts) + number - 1, mode="clip"
-            )
+            padded, rows = np.append(places, len(self.data)), np.searchsorted(places, self.starts)
+            if overlapping or (np.diff(places) >= len(separator)).all():
+                rows += number - 1
+            else:  # `::` is in `a::::b` three times, and cuts it twice.
+                nexts = np.searchsorted(places, padded + len(separator))
+                for _ in range(min(number - 1, len(places))):
+                    rows = nexts[rows]
+            places = padded.take(rows, mode="clip")
         return np.where(places + len(separator) <= self.stops, places, self.stops)
 
     def between(self, starts: Numbers, stops: Numbers) -> "Ranges":
