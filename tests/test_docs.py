@@ -42,7 +42,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, inline):
         if named := re.match(r"# (\w+\.py)\n", block):
             Path(named[1]).write_text(block)
     prelude = f'set -o pipefail; raymr() {{ {shlex.quote(sys.executable)} -m raymr "$@"; }}; '
-    for block in blocks(page, "console") if page.name == "cli.md" else ():
+    for block in blocks(page, "console") if page.name in ("cli.md", "streaming.md") else ():
         for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
             command, _, expected = step.partition("\n")
             assert subprocess.check_output(["bash", "-c", prelude + command], text=True) == expected
