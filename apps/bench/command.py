@@ -14,7 +14,7 @@ from . import datasets, faults, report
 from .engines import ENGINES, Engine
 from .measuring import Case, compare
 from .options import BadUsage, Options, parse
-from .workloads import WORKLOADS
+from .workloads import WORKLOADS, Workload
 
 WARM_UP_SCALE = 0.005
 
@@ -39,11 +39,11 @@ def main(argv: list[str]) -> int:
 
 def _run(options: Options, folder: Path) -> int:
     if options.faults:
-        chosen = replace(options, workloads=[WORKLOADS["wordcount"], WORKLOADS["sort"]])
-        text, records = _cases(chosen, folder)
+        text, records = _cases([WORKLOADS["wordcount"], WORKLOADS["sort"]], options, folder)
         return faults.measure(text, records, folder / "output", options.repeat, options.timeout)
-    engines = [replace(engine, nodes=options.nodes) for engine in _installed(options.engines)]
-    cases = _cases(options, folder)
+    workloads, engines = _matched(options)
+    engines = [replace(each, nodes=options.nodes) if each.on_ray else each for each in engines]
+    cases = _cases(workloads, options, folder)
     comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)
     machine = report.this_machine(engines)
     if options.json:
@@ -53,9 +53,26 @@ def _run(options: Options, folder: Path) -> int:
     return 0 if all(comparison.passed for comparison in comparisons) else 1
 
 
-def _installed(chosen: list[Engine] | None) -> list[Engine]:
+def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
+    """What is to run. Whatever a flag names must run, and the defaults follow it."""
+    wanted = [workload.name for workload in options.workloads or WORKLOADS.values()]
+    for engine in options.engines or ():
+        if set(wanted).isdisjoint(engine.workloads):
+            has = ", ".join(engine.workloads)
+            raise BadUsage(f"--engines names {engine.name}, whose only workloads are: {has}.")
+    engines = _installed(options.engines, wanted)
+    had = {name for engine in engines for name in engine.workloads}
+    for workload in options.workloads or ():
+        if workload.name not in had:
+            able = ", ".join(e.name for e in ENGINES.values() if workload.name in e.workloads)
+            raise BadUsage(f"--workloads names {workload.name}, which runs only on: {able}.")
+    return [WORKLOADS[name] for name in wanted if name in had], engines
+
+
+def _installed(chosen: list[Engine] | None, workloads: list[str]) -> list[Engine]:
+    usual = [e for e in ENGINES.values() if e.by_default and set(workloads) & set(e.workloads)]
     engines = []
-    for engine in chosen or [engine for engine in ENGINES.values() if engine.by_default]:
+    for engine in chosen or usual:
         missing = f"{engine.name} is not installed. Add it with: pip install '{engine.requirement}'"
         if engine.installed:
             engines.append(engine)
@@ -66,13 +83,13 @@ def _installed(chosen: list[Engine] | None) -> list[Engine]:
     return engines
 
 
-def _cases(options: Options, folder: Path) -> list[Case]:
+def _cases(workloads: list[Workload], options: Options, folder: Path) -> list[Case]:
     given = _given(options)
     cache = options.data or folder
     cases = []
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        for workload in options.workloads:
+        for workload in workloads:
             name = workload.dataset
             files = given.get(name) or datasets.generated(name, options.scale, cache)
             if not files:

@@ -1,4 +1,4 @@
-"""Times each workload on each engine, and compares their answers."""
+"""Times each workload on each engine that has it, and compares their answers."""
 
 import shutil
 import statistics
@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .answers import Answer, WrongOutput, read_answer
+from .answers import Answer, read_answer
 from .engines import RAYMR, Engine
+from .outputs import WrongOutput
 from .process import EngineProcess, Failed, TimedOut
 from .workloads import Workload
 
@@ -74,6 +75,8 @@ def compare(
         with closing(EngineProcess(engine, timeout)) as process:
             for comparison in comparisons:
                 case = comparison.case
+                if case.workload.name not in engine.workloads:
+                    continue
                 print(
                     f"{case.workload.name} on {engine.name}", end=": ", file=sys.stderr, flush=True
                 )

@@ -10,8 +10,8 @@ import ray.data
 from ray.data.aggregate import Count, Max, Sum
 from ray.data.context import ShuffleStrategy
 
+from .engines import RAY_DATA
 from .mappers import count_words, words
-from .workloads import WORKLOADS
 
 
 @contextmanager
@@ -34,7 +34,7 @@ class Jobs:
         self._sort_shuffle, self._partitions = sort_shuffle, partitions
 
     def by_name(self) -> dict[str, Callable[[list[str], str], None]]:
-        return {name: getattr(self, name.replace("-", "_")) for name in WORKLOADS}
+        return {name: getattr(self, name.replace("-", "_")) for name in RAY_DATA.workloads}
 
     def wordcount(self, files: list[str], output: str) -> None:
         self._configure()

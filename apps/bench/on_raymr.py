@@ -1,11 +1,15 @@
 """The workloads on raymr, with its default settings."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 
 import raymr
+from raymr.cli.main import main
 
+from .engines import cpus
 from .mappers import count_words, words
+from .scripts import MAPPER, REDUCER
 
 
 @contextmanager
@@ -38,6 +42,15 @@ def groupby(files: list[str], output: str) -> None:
     _run(job, raymr.read_parquet(files), output)
 
 
+def stream(files: list[str], output: str) -> None:
+    inputs = [word for file in files for word in ("-input", file)]
+    job = ["-mapper", MAPPER, "-reducer", REDUCER, "-numReduceTasks", str(cpus())]
+    with redirect_stderr(io.StringIO()) as said:
+        code = main(["stream", *inputs, "-output", output, *job, "--linger", "none"])
+    if code:
+        raise RuntimeError(" ".join(said.getvalue().split()))
+
+
 def _run(job: raymr.Job, source: "raymr.Source", output: str) -> None:
     # On a cluster, idle workers would leave while an answer is checked.
     raymr.run(job, source, output, linger=None)
@@ -48,4 +61,5 @@ JOBS = {
     "wordcount-batched": wordcount_batched,
     "sort": sort,
     "groupby": groupby,
+    "stream": stream,
 }

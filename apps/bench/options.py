@@ -22,7 +22,7 @@ class BadUsage(Exception):
 
 @dataclass(frozen=True)
 class Options:
-    workloads: list[Workload]
+    workloads: list[Workload] | None
     engines: list[Engine] | None
     scale: float
     repeat: int
@@ -50,9 +50,8 @@ def parse(argv: list[str]) -> Options:
     add(
         "--workloads",
         type=_some_of(WORKLOADS),
-        default=list(WORKLOADS.values()),
         metavar="A,B",
-        help=f"any of {', '.join(WORKLOADS)} (default: all)",
+        help=f"any of {', '.join(WORKLOADS)} (default: all that the engines have)",
     )
     add(
         "--engines",

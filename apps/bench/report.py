@@ -1,6 +1,5 @@
 """Shows comparisons as a table and as JSON, with the versions and hardware behind them."""
 
-import os
 import platform
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -9,7 +8,7 @@ from typing import Any
 
 import psutil
 
-from .engines import RAYMR, Engine
+from .engines import Engine, cpus
 from .measuring import Comparison, Measurement
 
 
@@ -28,28 +27,26 @@ def this_machine(engines: list[Engine]) -> Machine:
     for name in (name for engine in engines for name in engine.imports):
         with suppress(PackageNotFoundError):
             versions[name] = version(name)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     system = f"{platform.system()} {platform.machine()}"
-    system += f", as {engines[0].nodes} Ray nodes" * (engines[0].nodes > 1)
-    return Machine(system, cpus or 1, psutil.virtual_memory().total, versions)
+    if (nodes := max(engine.nodes for engine in engines)) > 1:
+        system += f", as {nodes} Ray nodes"
+    return Machine(system, cpus(), psutil.virtual_memory().total, versions)
 
 
 def as_text(comparisons: list[Comparison], machine: Machine, repeat: int) -> str:
-    engines = list(comparisons[0].engines)
-    peers = [name for name in engines if name != RAYMR.name and RAYMR.name in engines]
-    rows = [["workload", "input", *engines, *(f"{peer} / raymr" for peer in peers), "answers"]]
+    rows = [["workload", "engine", "input", "time", "/ raymr", "answers"]]
     for each in comparisons:
-        times = map(_time, each.engines.values())
-        ratios = (f"{ratio:.1f}x" if (ratio := each.ratio(peer)) else "-" for peer in peers)
         size = f"{_input_bytes(each) / 1e6:,.1f} MB"
-        rows.append([each.case.workload.name, size, *times, *ratios, each.verdict])
+        for name, found in each.engines.items():
+            ratio = f"{times:.2f}x" if (times := each.ratio(name)) else "-"
+            rows.append([each.case.workload.name, name, size, _time(found), ratio, each.verdict])
     runs = "one run" if repeat == 1 else f"median of {repeat} runs (fastest-slowest)"
     return "\n".join(
         [
             *_aligned(rows),
             "",
             *(line for each in comparisons for line in _problems(each)),
-            f"Job time on a warm engine, files in and Parquet out: {runs}.",
+            f"Job time on a warm engine, from files in to files out: {runs}.",
             f"{machine.system}, {machine.cpus} CPUs, {machine.memory / 2**30:.0f} GiB",
             ", ".join(f"{name} {number}" for name, number in machine.versions.items()),
         ]
@@ -95,8 +92,10 @@ def _input_bytes(comparison: Comparison) -> int:
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:
-    first, *middle, _ = (max(map(len, column)) for column in zip(*rows))
+    widths = [max(map(len, column)) for column in zip(*rows)]
     return [
-        "  ".join([row[0].ljust(first), *map(str.rjust, row[1:-1], middle), row[-1]])
+        "  ".join(
+            [*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:-1], widths[2:]), row[-1]]
+        )
         for row in rows
     ]

@@ -16,8 +16,9 @@ import pytest
 
 from raymr.apps import bench
 from raymr.apps.bench import datasets, process
-from raymr.apps.bench.answers import WrongOutput, read_answer
+from raymr.apps.bench.answers import read_answer
 from raymr.apps.bench.engines import ENGINES
+from raymr.apps.bench.outputs import WrongOutput
 from raymr.apps.bench.workloads import WORKLOADS
 
 TINY = ["--scale", "0.0005", "--repeat", "1"]
@@ -30,6 +31,13 @@ def write_parts(folder, *parts, types=("string", "int64")):
     for number, rows in enumerate(parts):
         table = pa.Table.from_pylist([{"key": k, "value": v} for k, v in rows], schema)
         pq.write_table(table, folder / f"part-{number:05}.parquet")
+    return folder
+
+
+def write_lines(folder, *parts):
+    folder.mkdir()
+    for number, data in enumerate(parts):
+        (folder / f"part-{number:05}").write_bytes(data)
     return folder
 
 
@@ -63,7 +71,7 @@ def nothing_left_behind(monkeypatch):
             assert (each.info["environ"] or {}).get("HOME") not in map(str, homes)
 
 
-def test_both_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind):
+def test_all_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind):
     code = bench.main([*TINY, "--data", str(tmp_path), "--json", str(tmp_path / "times.json")])
 
     printed = capsys.readouterr().out
@@ -79,6 +87,33 @@ def test_both_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behin
     assert results["wordcount-batched"]["engines"]["raymr"]["answer"] == expected
     assert results["sort"]["engines"]["raymr"]["answer"]["rows"] == 5000
     assert results["groupby"]["engines"]["raymr"]["answer"]["rows"] == 300
+    lines = [f"{word}\t{count}\n".encode() for word, count in Counter(text.split()).items()]
+    expected = vars(read_answer(write_lines(tmp_path / "lines", *lines), WORKLOADS["stream"]))
+    answers = {name: each["answer"] for name, each in results["stream"]["engines"].items()}
+    assert answers == dict.fromkeys(["raymr", "shell", "mrjob"], expected), printed
+    assert [line.split()[:2] for line in printed.partition("\n\n")[0].splitlines()[1:]] == [
+        [workload, engine] for workload, each in results.items() for engine in each["engines"]
+    ]
+
+
+def test_the_pipeline_keeps_files_apart_and_runs_only_its_workloads(tmp_path):
+    text = write_lines(tmp_path / "some text", b"b \xe9 a", b"b a")
+    flags = ["--engines", "shell", "--text", str(text), "--json", str(tmp_path / "times.json")]
+    counted = write_lines(tmp_path / "counted", b"a\t2\nb\t2\n\xe9\t1\n")
+
+    assert bench.main([*TINY, *flags]) == 0
+    [result] = json.loads((tmp_path / "times.json").read_text())["workloads"].values()
+    assert result["engines"]["shell"]["answer"] == vars(read_answer(counted, WORKLOADS["stream"]))
+
+
+def test_lines_are_compared_as_bytes_in_any_order(tmp_path):
+    outputs = [[b"\xe9\t1\nb\t2\n"], [b"b\t2\n", b"", b"\xe9\t1\n"], [b"\xe8\t1\nb\t2\n"]]
+    one, same, other = (
+        read_answer(write_lines(tmp_path / str(number), *parts), WORKLOADS["stream"])
+        for number, parts in enumerate(outputs)
+    )
+
+    assert one == same != other
 
 
 def test_a_peer_out_of_time_is_stopped_and_shown(capsys, nothing_left_behind):
@@ -98,7 +133,7 @@ def test_an_error_in_an_engine_is_shown(monkeypatch, capsys, nothing_left_behind
 @pytest.mark.parametrize(
     ("ours", "theirs", "code", "shown"),
     [
-        ([ROWS] * 3, [ROWS[::-1]] * 3, 0, "3.0x  agree"),
+        ([ROWS] * 3, [ROWS[::-1]] * 3, 0, "3.00x  agree"),
         ([ROWS] * 3, [[*ROWS[:2], ("c", 4)]] * 3, 1, "-  differ"),
         ([ROWS] * 3, [ROWS, ROWS, ROWS[:2]], 1, "changed from one run to the next"),
         ([ROWS] * 3, [process.Failed("no luck")], 0, "wordcount on ray-data: no luck"),
@@ -159,6 +194,8 @@ def test_data_is_seeded_and_cached(tmp_path, monkeypatch, dataset):
     [
         ["--workloads", "sort,shuffle"],
         ["--engines", "hadoop"],
+        ["--engines", "raymr,shell", "--workloads", "sort"],
+        ["--workloads", "sort,stream", "--engines", "shell"],
         ["--scale", "nan"],
         ["--repeat", "0"],
         ["--text", "no/such/folder"],
