@@ -121,6 +121,7 @@ def _parser() -> Parser:
 
 def _request(arguments: argparse.Namespace) -> "Request":
     from raymr.streaming.job import Request, assignment, listed
+    from raymr.streaming.paths import as_uri
     from raymr.streaming.properties import Properties
 
     pairs = [pair for path in arguments.conf for pair in _configured(path)]
@@ -128,6 +129,8 @@ def _request(arguments: argparse.Namespace) -> "Request":
     if arguments.numReduceTasks is not None:
         count = Properties([("-numReduceTasks", arguments.numReduceTasks)])
         pairs.append(("mapreduce.job.reduces", str(count.number("-numReduceTasks", 1, least=0))))
+    for name, paths in (("input", arguments.input), ("output", [arguments.output])):
+        pairs.append((f"mapred.{name}.dir", ",".join(map(as_uri, paths))))
     return Request(
         Properties(pairs),
         arguments.mapper,

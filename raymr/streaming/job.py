@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from raymr.errors import UsageError
 from raymr.job import MOST_PARTITIONS, Job
+from raymr.streaming.aggregate import Aggregate
 from raymr.streaming.keys import Fields, Partitioner, Spec, parse_specs
 from raymr.streaming.lines import Cut
 from raymr.streaming.program import Program, scripts_in, split, variables_for
@@ -26,7 +27,6 @@ _CODECS = {
 }
 _FORMATS = ("TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat")
 _SET_BY_TASKS = ("mapreduce.job.maps", "mapreduce.job.reduces")
-_TAB = b"\t"
 
 
 @dataclass(frozen=True)
@@ -53,23 +53,21 @@ class Request:
         if reduces and not aggregates:
             lines |= {"combiner": self.combiner, "reducer": self.reducer}
         filters = self._programs(lines)
+        cut, reduce_cut = _cut(given, "map"), _cut(given, "reduce")
         if aggregates:
-            from raymr.streaming.aggregate import Aggregate
-
-            filters |= {"combiner": Aggregate(combines=True), "reducer": Aggregate(combines=False)}
+            filters |= {"combiner": Aggregate(True, cut), "reducer": Aggregate(False, cut)}
         mapper, reducer, reading = filters.get("mapper"), filters.get("reducer"), self._input()
         if not mapper and reducer and reading.cut is None:
             # Hadoop fails here, on offsets as keys. What its user meant is `cat`.
             mapper = Program(("cat",), Shipped([]), {})
 
-        cut, reduce_cut = _cut(given, "map"), _cut(given, "reduce")
         written = given.separator("mapreduce.output.textoutputformat.separator", may_be_empty=True)
         fed = given.separator("stream.reduce.input.field.separator", may_be_empty=True)
         # Hadoop always cuts it as the reducer's, and then a key of two fields comes back as one.
         as_map = cut.separator == fed and not any(n in given.values for n in _cut_names("reduce"))
         combiner_cut = cut if as_map else reduce_cut
         if aggregates:
-            fed, combiner_cut, reduce_cut = _TAB, Cut(), Cut()
+            fed, combiner_cut, reduce_cut = cut.separator, cut, cut
         order, partitioner = self._order(), self._partitioner()
         if reduces and not mapper and reading.cut is None and (order or partitioner.fields):
             raise UsageError("With no -mapper the keys are offsets, which have no fields. Add one.")

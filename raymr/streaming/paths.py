@@ -35,6 +35,12 @@ def location(path: str) -> str:
     return re.sub("^s3[an]://", "s3://", re.sub("^file:(//)?(?=/)", "", path))
 
 
+def as_uri(text: str) -> str:
+    """Paths as a command is told them: whole, and with no credentials."""
+    paths = (re.sub(r"(?<=://).*@|\?\w+=.*", "", location(path)) for path in _paths(text))
+    return ",".join(p if "://" in p else f"file:{os.path.abspath(p)}" for p in paths)
+
+
 def _paths(text: str) -> list[str]:
     """Cuts at the commas outside braces."""
     if os.path.exists(text):
