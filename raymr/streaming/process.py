@@ -6,18 +6,16 @@ import os
 import select
 import shlex
 import shutil
-import signal
 import subprocess
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
-
 from raymr.errors import JobError
 from raymr.formats import blocks
+from raymr.streaming import family
 from raymr.streaming.reporter import Reporter
 from raymr.tasks.blame import UserCodeError
 from raymr.tasks.progress import Progress, Stopped
@@ -26,8 +24,6 @@ _PIPE_BYTES = 1 << 20
 _SMALL_READ = 128 << 10
 _NAP, _POLL = 0.002, 0.1
 _AFTERLIFE = 1.0
-_GUARD = ("/bin/sh", "-c", "read _; kill -9 0")
-"""Leads the command's process group, and kills that when the worker's end of its input closes."""
 
 
 @dataclass(frozen=True)
@@ -45,14 +41,9 @@ class Invocation:
 def run(call: Invocation, feed: Iterable[Any], progress: Progress, size: int) -> Iterator[bytes]:
     """What the command prints, in blocks of whole lines of about `size` bytes."""
     reporter, feed = Reporter(progress), iter(feed)
-    with ExitStack() as stack:
-        guard = stack.enter_context(
-            subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
-        )
-        child = stack.enter_context(_start(call, guard.pid))
-        stack.callback(_kill_group, guard.pid, child)
+    with family.guarded(lambda: _start(call)) as child:
         held, count = list[bytes](), 0
-        for data in _exchange(child, feed, reporter, _Leftovers(guard.pid)):
+        for data in _exchange(child, feed, reporter):
             held.append(data)
             if (count := count + len(data)) >= size and (end := _end_of_lines(data)):
                 yield b"".join([*held[:-1], data[:end]])
@@ -72,7 +63,7 @@ def run(call: Invocation, feed: Iterable[Any], progress: Progress, size: int) ->
         yield b"".join(held)
 
 
-def _start(call: Invocation, group: int) -> "subprocess.Popen[bytes]":
+def _start(call: Invocation) -> "subprocess.Popen[bytes]":
     variables, name = {**os.environ, **call.variables, "PWD": call.folder}, call.words[0]
     shipped = os.path.join(call.folder, name)
     program = shipped if os.path.isfile(shipped) else shutil.which(name, path=variables.get("PATH"))
@@ -86,7 +77,7 @@ def _start(call: Invocation, group: int) -> "subprocess.Popen[bytes]":
                 bufsize=0,
                 cwd=call.folder,
                 env=variables,
-                process_group=group,
+                start_new_session=True,
                 **pipes,
             )
         except OSError as error:
@@ -98,10 +89,7 @@ def _start(call: Invocation, group: int) -> "subprocess.Popen[bytes]":
 
 
 def _exchange(
-    child: "subprocess.Popen[bytes]",
-    feed: Iterator[Any],
-    reporter: Reporter,
-    leftovers: "_Leftovers",
+    child: "subprocess.Popen[bytes]", feed: Iterator[Any], reporter: Reporter
 ) -> Iterator[bytes]:
     """Serves the three pipes from one thread, each whenever it is ready."""
     assert child.stdin and child.stdout and child.stderr
@@ -112,7 +100,7 @@ def _exchange(
         waiting.register(descriptor, event)
         with suppress(AttributeError, OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    printing, rounds = True, 0
+    printing, rounds, leftovers = True, 0, _Leftovers(child.pid)
     while printing or child.poll() is None:
         ready, moved = dict(waiting.poll(1000 * (_POLL if printing else _NAP))), 0
         if progress.stopped:
@@ -131,14 +119,14 @@ def _exchange(
                 waiting.unregister(descriptor)
                 printing &= descriptor != out
             elif descriptor == out:
-                leftovers.note_output()
                 yield data
             else:
                 reporter.take(data)
             moved += len(data)
         if ready.keys() - {err}:
             progress.tick()
-        if child.poll() is not None and printing and leftovers.are_idle():
+            leftovers.note_activity()
+        elif child.poll() is not None and printing and leftovers.are_idle():
             break
         # Scripts print a few kilobytes at a time, and waking for each costs as much as they do.
         if 0 < moved < _SMALL_READ and (rounds := rounds + 1) > 8:
@@ -151,35 +139,19 @@ def _exchange(
 class _Leftovers:
     """What a command has left running with its stdout open, such as a loop that reports status."""
 
-    def __init__(self, group: int) -> None:
-        self._group, self._since, self._work = group, time.monotonic(), -1.0
+    def __init__(self, session: int) -> None:
+        self._session, self._since, self._work = session, time.monotonic(), -1.0
 
-    def note_output(self) -> None:
+    def note_activity(self) -> None:
         self._since = time.monotonic()
 
     def are_idle(self) -> bool:
-        """Whether they have printed and computed nothing for a while."""
+        """Whether they have read, printed and computed nothing for a while."""
         if time.monotonic() - self._since < _AFTERLIFE:
             return False
-        work = 0.0
-        for process in psutil.process_iter():
-            with suppress(OSError, psutil.Error):
-                work += (
-                    sum(process.cpu_times()[:4]) if os.getpgid(process.pid) == self._group else 0
-                )
+        work = family.cpu_seconds(self._session)
         before, self._work, self._since = self._work, work, time.monotonic()
         return abs(work - before) < 0.05 * _AFTERLIFE
-
-
-def _kill_group(group: int, child: "subprocess.Popen[bytes]") -> None:
-    with suppress(psutil.Error):  # One that has left the group can still be found by its parent.
-        for process in (
-            psutil.Process(child.pid).children(recursive=True) if child.poll() is None else ()
-        ):
-            process.kill()
-    with suppress(ProcessLookupError):
-        os.killpg(group, signal.SIGKILL)
-    child.kill()
 
 
 def _end_of_lines(data: bytes) -> int:

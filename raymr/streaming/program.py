@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,8 +94,11 @@ class Program:
         feed: Iterable[Any],
         properties: Mapping[str, str] | None = None,
         where: str = "",
-    ) -> Iterator[bytes]:
-        """Runs it once on some input, and gives blocks of the lines that it prints."""
+    ) -> Generator[bytes, None, None]:
+        """Runs it once on some input, and gives blocks of the lines that it prints.
+
+        Close it, since a traceback can keep it, and so the process, alive.
+        """
         with self.shipped.folder(task.program.spills) as folder:
             own = _of_task(task) | {"mapreduce.job.local.dir": folder} | dict(properties or {})
             call = Invocation(

@@ -9,6 +9,7 @@ from raymr.tasks.progress import Progress
 _REPORT = re.compile(
     rb"^reporter:(?:counter:[^,\n]*,[^,\n]*, *[-+]?\d{1,19} *|status:.*?)\r?\n", re.MULTILINE
 )
+_STATUS = b"reporter:status:"
 _LAST_BYTES, _LAST_LINES = 4000, 20
 _MOST_SHOWN = 1 << 20
 _LONGEST_LINE = 1 << 16
@@ -46,9 +47,9 @@ class Reporter:
         for report, times in Counter(reports).items():
             self.progress.tick()
             _, kind, rest = report.strip().split(b":", 2)
-            if kind == b"status":
-                self._status = rest
-            else:
+            if kind == b"counter":
                 group, name, amount = rest.decode("utf-8", "replace").split(",")
                 self.progress.context.count(f"{group}.{name}", int(amount) * times)
+        statuses = (report for report in reversed(reports) if report.startswith(_STATUS))
+        self._status = next(statuses, before).removeprefix(_STATUS).strip()
         return b"status: " + self._status + b"\n" if self._status != before else b""

@@ -48,6 +48,8 @@ class Shipped:
                     os.symlink(os.path.join(unpacked, name), os.path.join(folder, name))
             yield folder
         finally:
+            with suppress(OSError):
+                _open_up(folder)
             shutil.rmtree(folder, ignore_errors=True)
 
     def _unpack(self, root: str) -> str:
@@ -60,14 +62,25 @@ class Shipped:
                     _extract(name, io.BytesIO(data), os.path.join(draft, name))
                 else:
                     data.tofile(os.path.join(draft, name))
+            _open_up(draft)
             # Hadoop makes all of them executable, and jobs count on it.
             for folder, _, names in os.walk(draft):
                 for path in (os.path.join(folder, name) for name in names):
-                    os.chmod(path, 0o500) if not os.path.islink(path) else None
+                    if not os.path.islink(path):
+                        os.chmod(path, 0o500)
             with suppress(OSError):  # Another worker was first.
                 os.rename(draft, target)
             shutil.rmtree(draft, ignore_errors=True)
         return target
+
+
+def _open_up(folder: str) -> None:
+    """Makes every folder in a tree writable, or it could not be removed."""
+    os.chmod(folder, 0o700)
+    for parent, names, _ in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if not os.path.islink(path):
+                os.chmod(path, 0o700)
 
 
 def _path_and_name(given: str) -> tuple[str, str]:
