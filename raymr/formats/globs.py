@@ -11,6 +11,9 @@ from raymr.errors import InputError
 from raymr.formats.ranges import in_threads
 from raymr.formats.stores import is_local
 
+_MARKER = "_PUBLISHING"
+"""What `publishing` writes, which cannot be imported here: it needs the readers."""
+
 
 class Tree:
     """The folders of a file system, as far as they have been listed."""
@@ -57,7 +60,7 @@ class Tree:
         return [
             child
             for folder in folders
-            for child in self._list(folder.path)
+            for child in self._settled(folder.path)
             if child.base_name == name
             or (fnmatchcase(child.base_name, name) and (name[0] in "._" or _is_data(child)))
         ]
@@ -66,6 +69,16 @@ class Tree:
         if folder not in self._children:
             self._children[folder] = self._store.get_file_info(FileSelector(folder))
         return self._children[folder]
+
+    def _settled(self, folder: str) -> list[FileInfo]:
+        """What a folder holds, unless that may be half of an output, or parts of two."""
+        children = self._list(folder)
+        if not self._is_local and any(child.base_name == _MARKER for child in children):
+            raise InputError(
+                f"{folder} holds {_MARKER}: a job is publishing there, or stopped while it was. "
+                "Wait for that job, or run it again."
+            )
+        return children
 
     def _below(self, tops: list[FileInfo]) -> list[FileInfo]:
         if not self._is_local:
@@ -92,7 +105,7 @@ class Tree:
         real = os.path.realpath(info.path) if has_links else info.path
         if real not in above:  # A link to a folder above would give each file again and again.
             yield info
-            for child in filter(_is_data, self._list(info.path)):
+            for child in filter(_is_data, self._settled(info.path)):
                 yield from self._walk(child, (*above, real))
 
 
