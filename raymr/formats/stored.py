@@ -1,7 +1,7 @@
 """Sources whose records raymr holds itself: items, Arrow data, and the results of earlier jobs."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -21,10 +21,12 @@ from raymr.records.batch import COLUMNS, Batch, Origin, Place, Shape
 from raymr.records.pickling import classes_named, noting_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
-from raymr.shuffle.segments import Segment, SegmentWriter, ipc_stream, read_chunk, read_index
+from raymr.shuffle.fetching import ahead, fetched
+from raymr.shuffle.segments import Chunk, Segment, SegmentWriter, ipc_stream, read_index
 from raymr.storage import files
 
 _CHUNK = 1 << 20
+_INDEXES_AT_ONCE = 8
 
 
 class SegmentSource(Source):
@@ -123,20 +125,30 @@ def share(pieces: Sequence[Piece], index: int, count: int) -> Split:
     return tuple(split)
 
 
-def read_segments(shape: Shape, split: Split, budget: Budget) -> Iterator[Batch]:
+def indexes_of(segments: Sequence[Segment], tick: Callable[[], None]) -> Iterator[list[Chunk]]:
+    """The chunks of each segment. Far ones are asked for together, and it ticks as it waits."""
+    if all(files.is_near(segment.path) for segment in segments):
+        return map(read_index, segments)
+    return ahead([partial(read_index, segment) for segment in segments], tick, _INDEXES_AT_ONCE)
+
+
+def read_segments(
+    shape: Shape, split: Split, budget: Budget, tick: Callable[[], None] = lambda: None
+) -> Iterator[Batch]:
     """The records of pieces of segments."""
-    for piece in split:
-        chunks = read_index(piece.file)
+    wanted, cuts = [], []
+    for piece, chunks in zip(split, indexes_of([piece.file for piece in split], tick)):
         edges = accumulate((chunk.rows for chunk in chunks), initial=0)
         for chunk, (start, stop) in zip(chunks, pairwise(edges)):
             first, last = max(piece.start, start), min(piece.stop, stop)
             if first < last or not piece.file.rows:
-                rows = read_chunk(piece.file, chunk).slice(first - start, last - first)
-                for table in slices(rows, budget.batch):
-                    weight = chunk.size * table.num_rows // max(chunk.rows, 1)
-                    yield Batch(
-                        shape, table, Origin(partial(_locate, shape, table), table.num_rows, weight)
-                    )
+                wanted.append((piece.file, chunk))
+                cuts.append((first - start, last - first))
+    for (_, chunk), cut_to, rows in zip(wanted, cuts, fetched(wanted, budget, tick)):
+        for table in slices(rows.slice(*cut_to), budget.batch):
+            weight = chunk.size * table.num_rows // max(chunk.rows, 1)
+            origin = Origin(partial(_locate, shape, table), table.num_rows, weight)
+            yield Batch(shape, table, origin)
 
 
 def _locate(shape: Shape, table: pa.RecordBatch, index: int) -> Place:

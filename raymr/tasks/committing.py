@@ -10,9 +10,10 @@ from raymr.aggregates import Aggregate
 from raymr.errors import JobError, choices
 from raymr.formats.manifest import Manifest, Part
 from raymr.formats.parts import FORMATS
+from raymr.formats.stored import indexes_of
 from raymr.records.batch import COLUMNS, Shape
 from raymr.records.plain import common_schema
-from raymr.shuffle.segments import Segment, read_index
+from raymr.shuffle.segments import Segment
 from raymr.tasks.layout import Layout, aggregates_of
 from raymr.tasks.program import Tally, TaskOutput, one_shape
 from raymr.tasks.skipping import write_list
@@ -80,8 +81,8 @@ def run_commit(task: Task) -> Outcome:
         program.output.publish(files, skipped, manifest, task.progress.tick)
         return Outcome(manifest)
     segments = tuple(output.segment for output in last if output.segment is not None)
-    for segment in segments:
-        read_index(segment)
+    for _ in indexes_of(segments, task.progress.tick):
+        task.progress.tick()
     classes = frozenset(name for outputs in stages for o in outputs for name in o.classes)
     return Outcome(manifest, segments, tuple(set_aside), classes)
 

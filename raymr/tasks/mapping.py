@@ -2,7 +2,8 @@
 
 import operator
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -43,10 +44,11 @@ def run_map(task: Task) -> None:
     with Skipper(task.program, task.progress.context) as skipper:
         readable = filter(skipper.is_readable, _counted(task, batches))
         mapped = _map(task, source, readable, skipper if task.program.skip_bad_records else None)
-        if task.job.shuffles:
-            _shuffle(task, source, mapped)
-        else:
-            task.write(mapped)
+        with closing(mapped):  # A traceback would keep it, and a command's process, alive.
+            if task.job.shuffles:
+                _shuffle(task, source, mapped)
+            else:
+                task.write(mapped)
         task.output.skipped, task.output.tally.skipped_records = skipper.finish(), skipper.count
 
 
@@ -75,7 +77,7 @@ def _read(task: Task) -> tuple[str | None, Iterator[Batch]]:
         shape = one_shape(o.shape for o in earlier if o.tally.output_records) or Shape.PAIR
         segments = [output.segment for output in earlier if output.segment is not None]
         source, split = None, share(whole_segments(segments), task.index, task.stage.tasks)
-        reader = partial(read_segments, shape)
+        reader = partial(read_segments, shape, tick=task.progress.tick)
     task.progress.total = sum(piece.weight for piece in split)
     return source, reader(split, task.program.budget)
 
@@ -91,7 +93,7 @@ def _counted(task: Task, batches: Iterable[Batch]) -> Iterator[Batch]:
 
 def _map(
     task: Task, source: str | None, batches: Iterator[Batch], skipper: Skipper | None
-) -> Iterator[Batch]:
+) -> Generator[Batch, None, None]:
     job = task.job
     mapper = for_source(job.mapper, source)
     shape = Shape.ROW if for_source(job.key, source) is not None else Shape.PAIR

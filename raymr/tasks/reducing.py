@@ -1,6 +1,6 @@
 """The reduce task: segments, Sorter, reducer, output. Also the task that chooses key ranges."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import cache, partial
 
 import numpy as np
@@ -11,10 +11,10 @@ from raymr.job import Batched, Step
 from raymr.records.batch import COLUMNS, Batch, Shape
 from raymr.records.columns import HIDDEN, PICKLED, to_python
 from raymr.records.tables import columns_of, concat_columns, table_of
-from raymr.shuffle.fetching import fetched
+from raymr.shuffle.fetching import ahead, fetched
 from raymr.shuffle.ordering import Ordering
 from raymr.shuffle.partitioning import Span, choose_spans, cut_to_span, find_chunks, thin
-from raymr.shuffle.segments import read_all
+from raymr.shuffle.segments import Segment, read_all
 from raymr.shuffle.slabs import Slab, slabs
 from raymr.shuffle.sorter import Combine, Sorter
 from raymr.tasks import digits
@@ -27,6 +27,7 @@ from raymr.tasks.task import Task
 
 _ORIGIN = f"{HIDDEN}origin"
 _MOST_SAMPLES = 200_000
+_SAMPLES_AT_ONCE = 8
 _FETCH_SHARE = 5
 """Fetching counts as a fifth of a reduce task's progress, and reducing as the rest."""
 
@@ -34,12 +35,18 @@ _FETCH_SHARE = 5
 def run_ranges(task: Task) -> None:
     """Cuts the keys that the maps wrote into ranges of about equal weight."""
     samples: list[tuple[bytes, float]] = []
-    for output in task.outputs_of(task.stage.reads):
-        for table in read_all(output.samples) if output.samples else ():
+    maps = task.outputs_of(task.stage.reads)
+    reads = [partial(_tables_of, output.samples) for output in maps if output.samples]
+    for tables in ahead(reads, task.progress.tick, _SAMPLES_AT_ONCE):
+        for table in tables:
             samples += zip(*map(to_python, table.columns))
         samples = thin(samples, _MOST_SAMPLES // 2) if len(samples) > _MOST_SAMPLES else samples
         task.progress.tick()
     task.output.spans = choose_spans(samples, task.ranges())
+
+
+def _tables_of(segment: Segment) -> list[pa.RecordBatch]:
+    return list(read_all(segment))
 
 
 def run_reduce(task: Task) -> None:
@@ -73,7 +80,11 @@ def run_reduce(task: Task) -> None:
         assert callable(job.reducer)
         call = task.call("reducer", job.reducer)
         batches = reduce_records(call, slabs(tables, layout.by_key), layout)
-    task.write(batches)
+    try:
+        task.write(batches)
+    finally:
+        if isinstance(batches, Generator):  # A traceback would keep a command's process alive.
+            batches.close()
 
 
 def _fetch(task: Task, maps: list[TaskOutput], layout: Layout) -> Iterator[pa.RecordBatch]:
