@@ -1,10 +1,11 @@
 """One job, from its checks to its Result and the clean-up after it."""
 
+import math
 import os
 import pickle
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -22,24 +23,30 @@ from raymr.formats.listing import Path, listed_once
 from raymr.formats.manifest import Manifest
 from raymr.formats.output import Output, claim, locate
 from raymr.formats.publishing import read_marker
-from raymr.formats.source import Demand, Source
+from raymr.formats.source import Source
 from raymr.formats.stored import SegmentSource
 from raymr.job import Job
 from raymr.records.pickling import classes_named
 from raymr.result import Result, opened_output
-from raymr.runners import capacity
 from raymr.runners.execution import Execution
 from raymr.runners.fingerprint import condense, fingerprint
 from raymr.runners.inline import InlineRunner
-from raymr.runners.ray.session import RayRunner, clear_nodes, cluster_capacity
+from raymr.runners.ray.session import RayRunner, clear_nodes
 from raymr.runners.scratch import root_for
+from raymr.runners.shipping import ship
 from raymr.runners.site import Site, shared_paths
+from raymr.runners.submission import Submission
 from raymr.runners.threads import ThreadRunner
 from raymr.runners.workspace import Workspace, clear_leftovers, recover, start_of_names
 from raymr.scheduling.status import Status
-from raymr.settings import MOST_WORKERS, Settings
-from raymr.shuffle.budget import Budget
+from raymr.service.client import ServiceRunner
+from raymr.service.messages import Ticket
+from raymr.settings import Settings
+from raymr.sizing import Size
+from raymr.status.history import History
 from raymr.status.live import showing
+from raymr.status.report import report_path, write_report
+from raymr.status.wording import title_of
 from raymr.storage import files, mounts
 from raymr.tasks import plan
 from raymr.tasks.committing import Outcome
@@ -48,8 +55,6 @@ from raymr.tasks.skipping import write_list
 
 Input: TypeAlias = Source | Result
 
-_MEMORY_SHARE = 0.4
-_LARGEST_DEFAULT_BUDGET = 2 << 30
 _ERRORS: dict[str, type[Error]] = {"input": InputError, "usage": UsageError}
 
 
@@ -61,7 +66,7 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
     plan.check(jobs, sources)
     form = plan.form_of(settings)
     if output is None:
-        size = _Size.of(settings)
+        size = Size.of(settings)
         workspace = Workspace.create(root, None, size.demand, {})
         return Launch(jobs, sources, source, None, workspace, size, started)
     name, path = _named(output)
@@ -73,7 +78,7 @@ def prepare(job: Any, source: Any, output: Path | None, settings: Settings) -> "
     try:
         replaces = claim(name, path, settings.overwrite, _files_of(sources), settings.resume)
         marker = read_marker(path)
-        size = _Size.of(settings)
+        size = Size.of(settings)
     except BaseException:
         if earlier is not None:
             earlier.keep()
@@ -101,15 +106,16 @@ class Launch:
         inputs: object,
         output: Output | None,
         workspace: Workspace,
-        size: "_Size",
+        size: Size,
         started: float,
     ) -> None:
         self._inputs = inputs  # A Result must not be collected while a job reads it.
         self._output, self._workspace = output, workspace
         self._settings, self._started = size.settings, started
-        self._site: Site | None = None
+        self._clear: Callable[..., None] | None = None
         settings = size.settings
         try:
+            self._report = report_path(settings.report)
             id = workspace.ticket.job
             demand = replace(workspace.demand, skips=bool(settings.skip_bad_records))
             outline = plan.outline(
@@ -122,8 +128,10 @@ class Launch:
                 needs_of(stage, jobs[stage.link], settings.runtime_env) for stage in outline.stages
             ]
             crews = [own.crew if settings.runner == "ray" else "" for own in needs]
-            self.execution = Execution(plan.spec_of(outline, settings, crews, size.most), program)
-            self._runner = self._make_runner(sources, dict(zip(crews, needs)), size.on_cluster)
+            spec = plan.spec_of(outline, settings, crews, size.most)
+            history = History(spec.id[:12], title_of(jobs), output.name if output else None)
+            self.execution = Execution(spec, program, history)
+            self._runner = self._make_runner(sources, dict(zip(crews, needs)), size)
             if output is not None:
                 workspace.open_for(output)
         except BaseException:
@@ -131,14 +139,14 @@ class Launch:
             raise
 
     def _make_runner(
-        self, sources: plan.Sources, needs: Mapping[str, Needs], on_cluster: bool
-    ) -> InlineRunner | ThreadRunner | RayRunner:
+        self, sources: plan.Sources, needs: Mapping[str, Needs], size: Size
+    ) -> InlineRunner | ThreadRunner | RayRunner | ServiceRunner:
         settings, scratch, output = self._settings, self._workspace.scratch.local, self._output
         if settings.runner == "threads":
             return ThreadRunner(self.execution, settings.queue_size)
         if settings.runner == "inline":
             return InlineRunner(self.execution)
-        inputs = _files_of(sources)() if on_cluster else []
+        inputs = _files_of(sources)() if size.on_cluster else []
         shared = shared_paths(
             [f for f in inputs if not files.is_remote(f)],
             (output.name, output.work) if output else None,
@@ -148,15 +156,50 @@ class Launch:
             settings.scratch is not None and scratch is self._workspace.scratch,
             shared,
         )
-        if on_cluster:
-            self._site = site
-            scratch.on_remove.append(partial(clear_nodes, site, ()))
+        if size.on_cluster:
+            self._clear = partial(size.service.clear if size.service else clear_nodes, site)
+            scratch.on_remove.append(partial(self._clear, ()))
+        execution, variables = self.execution, (settings.runtime_env or {}).get("env_vars")
         uris = [uri for source in sources.values() for uri in source.uris()]
-        return RayRunner(self.execution, settings, site, needs, uris)
+        shipment = ship(
+            execution.program, site, variables if isinstance(variables, dict) else (), uris
+        )
+        job = Submission(
+            execution.spec,
+            execution.program.scratch,
+            shipment,
+            needs,
+            size.demand.workers,
+            settings.linger or math.inf,
+        )
+        if size.service is None:
+            return RayRunner(execution, job, settings.address)
+        folders = dict.fromkeys([scratch.path, job.scratch, *([output.work] if output else [])])
+        ticket = Ticket(
+            execution.history.title, execution.history.output, tuple(folders), False, self._report
+        )
+        return ServiceRunner(size.service, execution, job, ticket)
 
     def _clear_nodes(self, kept: Sequence[str] | None, leftovers: str | None = None) -> None:
-        if self._site is not None:
-            clear_nodes(self._site, kept, leftovers)
+        if self._clear is not None:
+            self._clear(kept, leftovers)
+
+    def hand_over(self) -> bool:
+        """Lets the job outlive this process, if it is on the service and needs nothing of that."""
+        inputs = self._inputs.values() if isinstance(self._inputs, Mapping) else [self._inputs]
+        passing = any(isinstance(given, Result) and not given.files for given in inputs)
+        if not isinstance(self._runner, ServiceRunner) or self._output is None or passing:
+            return False
+        try:
+            self._runner.start(outlives=True)
+        except BaseException:
+            self._workspace.keep() if self._workspace.resumed else self._workspace.remove()
+            raise
+        return True
+
+    def let_go(self) -> None:
+        """Leaves a job that has been handed over, with its folders, to the service."""
+        self._workspace.let_go()
 
     def finish(self) -> Result:
         """Runs the job to its end."""
@@ -175,6 +218,9 @@ class Launch:
             else:
                 error.add_note(self._workspace.keep())
             raise
+        finally:
+            if self._report is not None:
+                write_report(self._report, self.execution.history)
 
     def _is_worth_resuming(self, error: BaseException) -> bool:
         try:
@@ -228,30 +274,6 @@ class Launch:
         classes = {*self.execution.program.classes, *classes_named(outcome.classes)}
         source = SegmentSource(outcome.manifest.shape, outcome.segments, tuple(classes))
         return Result(outcome.manifest, source, skipped, scratch, **ran)
-
-
-@dataclass(frozen=True)
-class _Size:
-    """The settings with all that raymr chooses filled in, and what follows from them."""
-
-    settings: Settings
-    demand: Demand
-    most: int
-    """How many workers it may use. On a cluster, that is all that may come."""
-    on_cluster: bool
-
-    @classmethod
-    def of(cls, settings: Settings) -> "_Size":
-        cluster = cluster_capacity(settings.address) if settings.runner == "ray" else None
-        there = cluster or capacity.of_this_machine()
-        workers = settings.workers or there.cpus
-        sharing = there.cpus if cluster else workers
-        memory = settings.memory or min(
-            int(there.memory * _MEMORY_SHARE / sharing), _LARGEST_DEFAULT_BUDGET
-        )
-        demand = Demand(workers, settings.split_size, partition_size=Budget(memory).partition)
-        most = settings.workers or (MOST_WORKERS if cluster else workers)
-        return cls(replace(settings, workers=workers, memory=memory), demand, most, bool(cluster))
 
 
 def _chain(job: Any) -> list[Job]:

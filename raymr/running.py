@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from raymr.errors import Cancelled, Error
@@ -36,7 +37,9 @@ def submit(
     output: Path | None = None,
     **settings: Any,
 ) -> "Handle":
-    """Starts a job as `run` does, and returns at once. It is cancelled if the process exits."""
+    """Starts a job as `run` does, and returns at once. It is cancelled if the process exits,
+    unless it runs on the service and has a named output.
+    """
     given = resolve(settings)
     return Handle(prepare(job, source, output, replace(given, progress=bool(given.progress))))
 
@@ -47,10 +50,13 @@ class Handle:
     def __init__(self, launch: Launch | Result) -> None:
         self._future: Future[Result] = Future()
         self._execution = None if isinstance(launch, Result) else launch.execution
+        self.id = None if self._execution is None else self._execution.history.id
+        """What `raymr status` and `raymr cancel` know it by. A finished resume has none."""
         if isinstance(launch, Result):
             self._future.set_result(launch)
         else:
-            atexit.register(self.cancel)
+            self._at_exit = partial(launch.let_go if launch.hand_over() else self.cancel)
+            atexit.register(self._at_exit)
             threading.Thread(target=self._finish, args=[launch], daemon=True).start()
 
     def status(self) -> Status:
@@ -76,7 +82,8 @@ class Handle:
             self._future.set_result(launch.finish())
         except BaseException as error:
             self._future.set_exception(error)
-        atexit.unregister(self.cancel)
+        atexit.unregister(self._at_exit)
+        del self._at_exit
 
 
 class _StillRunning(Error, TimeoutError):

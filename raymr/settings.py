@@ -96,6 +96,7 @@ class Settings:
 
     runner: str = _setting("ray", _one_of("ray", "threads", "inline"), "what runs the tasks")
     address: str | None = _setting(None, TEXT, "the Ray to join; local starts a new one")
+    service: str = _setting("raymr", TEXT, "the name of the service to use if it is up, or none")
     workers: int | None = _setting(None, _whole(1, MOST_WORKERS), "how many tasks run at once")
     memory: int | None = _setting(None, SIZE, "the memory budget of each worker")
     split_size: int | None = _setting(None, SIZE, "bytes of input for each map task")
@@ -128,6 +129,7 @@ class Settings:
     )
     linger: float | None = _setting(5.0, SECONDS, "seconds that an idle worker keeps its resources")
     queue_size: int = _setting(4, _whole(1, 1024), "batches that wait for each reducer thread")
+    report: str | None = _setting(None, TEXT, "an HTML file in which to save how the job ran")
     progress: bool | None = _setting(None, SWITCH, "show live progress on stderr")
 
 

@@ -14,10 +14,14 @@ from raymr.cli.parser import Parser
 from raymr.errors import Cancelled, Error, InputError, Terminated, UsageError
 
 _COMMANDS = {
-    "run": ("raymr.cli.run", "run an app on some files"),
-    "cat": ("raymr.cli.cat", "print an output as text"),
-    "stream": ("raymr.cli.stream", "run a Hadoop Streaming job"),
-    "bench": ("raymr.apps.bench", "time raymr beside Ray Data"),
+    "run": ("raymr.cli.run:main", "run an app on some files"),
+    "cat": ("raymr.cli.cat:main", "print an output as text"),
+    "stream": ("raymr.cli.stream:main", "run a Hadoop Streaming job"),
+    "serve": ("raymr.cli.service:serve", "keep warm workers for jobs to share, with a page"),
+    "submit": ("raymr.cli.run:submit", "start an app on the service, and return at once"),
+    "status": ("raymr.cli.service:status", "show the service's jobs"),
+    "cancel": ("raymr.cli.service:cancel", "cancel jobs of the service"),
+    "bench": ("raymr.apps.bench:main", "time raymr beside Ray Data"),
 }
 _CLEAN_UP_SECONDS = 2.0
 
@@ -32,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 2
         if words[0] not in _COMMANDS:
             _parser().parse_args(words)
-        code: int = import_module(_COMMANDS[words[0]][0]).main(words[1:])
+        module, _, function = _COMMANDS[words[0]][0].partition(":")
+        code: int = getattr(import_module(module), function)(words[1:])
     except (KeyboardInterrupt, Cancelled) as error:
         print("raymr: interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 130

@@ -22,9 +22,20 @@ if TYPE_CHECKING:
     from raymr import Result
 
 
-def main(argv: Sequence[str]) -> int:
+_DESCRIPTIONS = {
+    "run": "Runs an app on some files. Without -o, the records go to stdout as text.",
+    "submit": "Starts an app on the service and prints the job's id. The job goes on by itself.",
+}
+
+
+def submit(argv: Sequence[str]) -> int:
+    """Hands an app's job to the service, and prints its id."""
+    return main(argv, command="submit")
+
+
+def main(argv: Sequence[str], command: str = "run") -> int:
     """Runs the command."""
-    started, parser = time.monotonic(), _parser()
+    started, parser = time.monotonic(), _parser(command)
     with _stdout_to_stderr():
         app = None if (named := _app_name(argv)) is None else apps.load(named)
     parameters = apps.add_flags(parser, app) if inspect.isfunction(app) else []
@@ -35,7 +46,12 @@ def main(argv: Sequence[str]) -> int:
     flags = {n: vars(arguments)[f"app:{n}"] for n in parameters if f"app:{n}" in arguments}
     with settings.defaults(given), _stdout_to_stderr(for_good=True) as stdout:
         raymr.Job(partitions=arguments.partitions)  # Refuses a bad count before any job runs.
+        if command == "submit":
+            _check_submission(app, arguments)
         made = _call(app, flags, source := _source(app, arguments), arguments.output)
+        if command == "submit":
+            os.write(stdout, _submit(made, source, arguments).encode())
+            return 0
         with _run(made, source, arguments) as result:
             if arguments.output is None:
                 from raymr.cli.cat import print_records
@@ -83,11 +99,12 @@ def _unknown(word: str, parser: Parser, hint: str = "") -> UsageError:
     return UsageError(f"Unknown setting {flag}. {offer}{hint}")
 
 
-def _parser() -> Parser:
+def _parser(command: str) -> Parser:
+    output = "[-o OUT]" if command == "run" else "-o OUT"
     parser = Parser(
-        prog="raymr run",
-        usage="raymr run APP INPUT... [-o OUT] [options]",
-        description="Runs an app on some files. Without -o, the records go to stdout as text.",
+        prog=f"raymr {command}",
+        usage=f"raymr {command} APP INPUT... {output} [options]",
+        description=_DESCRIPTIONS[command],
         epilog="`raymr run APP --help` lists the app's own flags too.",
     )
     names = ", ".join(apps.bundled())
@@ -162,7 +179,29 @@ def _run(made: Any, source: Any, arguments: argparse.Namespace) -> "Result":
         written = raymr.run(raymr.Job(partitions=arguments.partitions), made, arguments.output)
         written.counters = made.counters
         return written
+    return raymr.run(_jobs(made, arguments), source, arguments.output)
+
+
+def _check_submission(app: Any, arguments: argparse.Namespace) -> None:
+    from raymr.service import client
+
+    given = settings.resolve({})
+    if arguments.output is None or given.runner != "ray":
+        raise UsageError("A submitted job runs on the service, and needs an output: -o OUT.")
+    if inspect.isfunction(app) and apps.SOURCE in inspect.signature(app).parameters:
+        raise UsageError("This app runs its jobs itself, so it must stay to do so. Use raymr run.")
+    client.require(given)
+
+
+def _submit(made: Any, source: Any, arguments: argparse.Namespace) -> str:
+    handle = raymr.submit(_jobs(made, arguments), source, arguments.output)
+    if handle.id is None:
+        print(f"{arguments.output} is finished already.", file=sys.stderr)
+    return f"{handle.id}\n" if handle.id else ""
+
+
+def _jobs(made: Any, arguments: argparse.Namespace) -> list[raymr.Job]:
     jobs = [made] if isinstance(made, raymr.Job) else list(made)
     if arguments.partitions is not None:
         jobs[-1] = replace(jobs[-1], partitions=arguments.partitions)
-    return raymr.run(jobs, source, arguments.output)
+    return jobs

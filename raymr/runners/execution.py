@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from raymr.scheduling.messages import JobSpec
 from raymr.scheduling.status import Status
+from raymr.status.history import History
 from raymr.tasks.program import Program
 
 
@@ -14,7 +15,16 @@ class Execution:
 
     spec: JobSpec
     program: Program
-    status: Status = field(default_factory=Status)
+    history: History
     cancelled: threading.Event = field(default_factory=threading.Event)
     cause: BaseException | None = None
     """The exception behind a failure, where it was raised in this process."""
+
+    @property
+    def status(self) -> Status:
+        """How far the job has come."""
+        return self.history.status
+
+    @status.setter
+    def status(self, status: Status) -> None:
+        self.history.note(status)

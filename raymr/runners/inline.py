@@ -18,6 +18,7 @@ from raymr.scheduling.messages import (
     Submit,
 )
 from raymr.scheduling.scheduler import Scheduler
+from raymr.status.history import dated
 from raymr.tasks.attempt import LoadedJob
 from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress
@@ -81,4 +82,4 @@ class InlineRunner:
         self._shown = time.monotonic()
         status = self._scheduler.status(self._execution.spec.id, self._shown)
         assert status is not None
-        self._execution.status = status
+        self._execution.status = replace(status, laps=dated(status.laps, self._shown))

@@ -91,6 +91,16 @@ class Scratch:
             os.close(self._descriptor)
 
 
+def is_held(folder: str) -> bool:
+    """Whether a process holds a scratch folder."""
+    try:
+        with open(os.path.join(folder, LOCK), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def keep_only(folder: str, paths: Iterable[str]) -> None:
     """Removes all in a scratch folder but these."""
     for path in set(contents(folder)) - set(paths):

@@ -15,6 +15,7 @@ import cloudpickle
 from raymr.broadcasting import sending
 from raymr.errors import UsageError
 from raymr.modules import Pickler, engine_digest, user_file
+from raymr.runners.isolation import Imprint
 from raymr.runners.module_state import Setting, module_state
 from raymr.runners.site import Site
 from raymr.runners.sources import SourceFile, sources_for
@@ -45,6 +46,8 @@ class Shipment:
     """The variables that the job's `runtime_env` sets."""
     home: str = ""
     """The driver's node, known once it has joined Ray."""
+    imprint: Imprint | None = field(default=None, repr=False)
+    """What it has changed in a worker, while another job runs there."""
     state: Sequence[Setting] = field(default=(), repr=False)
     """Filled in on the worker, from `program`."""
 

@@ -10,7 +10,8 @@ from dataclasses import replace
 
 from raymr.broadcasting import receiving
 from raymr.errors import UsageError
-from raymr.modules import engine_digest, own_file, user_modules
+from raymr.modules import engine_digest, own_file
+from raymr.runners.isolation import Imprint, Interpreter
 from raymr.runners.module_state import Setting
 from raymr.runners.shipping import Shipment
 from raymr.runners.site import copy_near
@@ -31,13 +32,13 @@ _MACHINE_PREFIXES = ("LD_", "CONDA_", "UV_", "KUBERNETES_", "NVIDIA_", "SSH_", "
 class Surroundings:
     """A worker's variables, folder, import path and modules."""
 
-    def __init__(self, mirrors: bool) -> None:
+    def __init__(self, mirrors: bool, shared: bool) -> None:
         """One that `mirrors` the driver has nothing of its own, as on a Ray that raymr started."""
         self._mirrors, self._engine, self._importer = mirrors, engine_digest(), Importer()
         self._current: Shipment | None = None
         self._path, self._variables = list(sys.path), dict(os.environ)
-        self._loaded: dict[str, object] = {}
-        self._count, self._has_working_dir = 0, "/working_dir_files/" in os.getcwd()
+        self._interpreter, self._shared = Interpreter(shared), shared
+        self._has_working_dir = "/working_dir_files/" in os.getcwd()
 
     def enter(self, shipment: Shipment) -> None:
         """Takes on a job's surroundings."""
@@ -47,11 +48,22 @@ class Surroundings:
             raise UsageError(
                 "A worker has another raymr than the driver. Install one on all nodes."
             )
-        moved = self._current is None or self._current.path != shipment.path
-        if moved or any(_version(shipment, name) != known for name, known in self._loaded.items()):
-            for name in self._loaded:
-                sys.modules.pop(name, None)
-            self._loaded, self._count = {}, 0
+        imprint = self._interpreter.lift()
+        if (last := self._current) is not None:
+            last.imprint = imprint
+            # A program's next job finds its modules loaded, unless one of them may have changed.
+            same = all(
+                name in last.sources and last.sources[name] == shipment.sources.get(name)
+                for name in imprint.modules
+            )
+            if (
+                shipment.imprint is None
+                and same
+                and last.path == shipment.path
+                and not self._shared
+            ):
+                shipment.imprint = imprint
+        self._interpreter.press(shipment.imprint or Imprint())
         self._importer.sources, whereabouts.home = shipment.sources, shipment.home
         importlib.invalidate_caches()
         users = [f for f in shipment.path if self._mirrors or own_file("", os.path.join(f, "_.py"))]
@@ -76,13 +88,6 @@ class Surroundings:
         scratch = program.scratch if files.is_remote(program.scratch) else folder
         return replace(program, scratch=scratch, spills=folder)
 
-    def note_imports(self) -> None:
-        """Notes the user's modules that have been imported since the last call."""
-        if len(sys.modules) != self._count and self._current is not None:
-            self._count = len(sys.modules)
-            for name in user_modules().keys() - self._loaded.keys() - {"__main__"}:
-                self._loaded[name] = _version(self._current, name)
-
     def _set_variables(self, shipment: Shipment) -> None:
         def is_kept(name: str) -> bool:
             machine = name in _OF_THE_MACHINE or name.startswith(_MACHINE_PREFIXES)
@@ -100,12 +105,3 @@ class Surroundings:
 def _apply(state: Sequence[Setting]) -> None:
     for owner, name, value in state:
         setattr(owner, name, value)
-
-
-def _version(shipment: Shipment, name: str) -> object:
-    """Of a loaded module, as this job would have it."""
-    if name in shipment.sources:
-        return shipment.sources[name]
-    with suppress(OSError, AttributeError, KeyError, TypeError):
-        return (stat := os.stat(str(sys.modules[name].__file__))).st_mtime_ns, stat.st_size
-    return None

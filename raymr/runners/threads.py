@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import replace
 from itertools import count
 
 from raymr.runners.execution import Execution
@@ -21,6 +22,7 @@ from raymr.scheduling.messages import (
 )
 from raymr.scheduling.scheduler import Scheduler
 from raymr.shuffle.pipes import Pipes
+from raymr.status.history import dated
 from raymr.tasks.attempt import LoadedJob
 from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress, Stopped
@@ -146,4 +148,4 @@ class ThreadRunner:
                 self._scheduler.handle(progress.beat(name, turn), time.monotonic())
             status = self._scheduler.status(self._execution.spec.id, time.monotonic())
         assert status is not None
-        self._execution.status = status
+        self._execution.status = replace(status, laps=dated(status.laps, time.monotonic()))

@@ -74,6 +74,12 @@ class Workspace:
             self._work.close()
         self.scratch.close()
 
+    def let_go(self) -> None:
+        """Leaves both folders as they are, for a job that goes on without this process."""
+        for folder in (self.scratch.local, self.scratch, self._work):
+            if folder is not None:
+                folder.keep()
+
     def keep(self) -> str:
         """Leaves what a resume needs, and returns the sentence that says so."""
         if self._output is not None:

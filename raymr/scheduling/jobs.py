@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from raymr.scheduling.graph import Graph, Stage, Task
 from raymr.scheduling.messages import (
@@ -14,10 +15,11 @@ from raymr.scheduling.messages import (
     Finished,
     JobSpec,
     Lost,
+    Report,
     Started,
 )
 from raymr.scheduling.pace import Run
-from raymr.scheduling.status import StageStatus, State, Status
+from raymr.scheduling.status import Lap, StageStatus, State, Status
 
 MOST_CRASHES = 25
 MOST_LOSSES = 50
@@ -34,9 +36,10 @@ class JobState:
         """By worker."""
         self.holders: set[str] = set()
         """The workers that have its code loaded; once it is over, those that it waits for."""
-        self.not_before = 0.0
+        self.not_before = self.turn_seconds = 0.0
         self.backups = 0
         self._failure: Failure | None = None
+        self._laps: list[Lap] = []
         self._first_attempts: Counter[str] = Counter()
         self._retries = self._recovered = 0
 
@@ -103,6 +106,22 @@ class JobState:
         del self.runs[run.worker]
         self._first_attempts[task.stage.spec.crew] -= not run.backup
 
+    def note(self, run: Run, report: Report | None, died: bool, now: float) -> None:
+        """Notes how an attempt ended, before anything is done about it."""
+        lap = _lap(run, now, "crashed" if died and not run.stopping else "stopped")
+        if isinstance(report, Finished):
+            wins = self.state == "running" and self.graph.wants(run.attempt)
+            lap = replace(
+                lap, outcome="won" if wins else "beaten", size=report.size, facts=report.facts
+            )
+        elif isinstance(report, Failed):
+            lap = replace(lap, outcome="raised", error=report.failure.message)
+        elif isinstance(report, Lost):
+            lap = replace(lap, outcome="lost input")
+        elif self.graph.task(run.attempt).winner is not None:
+            lap = replace(lap, outcome="beaten")
+        self._laps.append(lap)
+
     def finish(self, report: Finished, run: Run | None, now: float) -> list[Run]:
         """Makes a wanted attempt the winner. Returns the attempts that are now of no use."""
         task = self.graph.task(report.attempt)
@@ -158,7 +177,7 @@ class JobState:
         for run in sorted(self.runs.values(), key=lambda run: run.done):
             if self.graph.wants(run.attempt):
                 leaders[run.attempt.stage][run.attempt.task] = run
-        stages = self.graph.stages
+        stages, laps, self._laps = self.graph.stages, self._laps, []
         return Status(
             self.state if self.ended else "running",
             tuple(_stage_status(s, list(leaders[s.index].values()), now) for s in stages),
@@ -167,6 +186,7 @@ class JobState:
             self._recovered,
             self._failure,
             stages[-1].outputs[0] if self.state == "done" else None,
+            (*laps, *(_lap(run, now, "running") for run in self.runs.values())),
         )
 
     def _check_crashes(self, task: Task) -> None:
@@ -180,6 +200,13 @@ class JobState:
             self.end(Failure(f"{problem}, and skip_bad_records={self.spec.skip_limit}."))
         elif self.graph.stages[-1].complete:
             self.state = "done"
+
+
+def _lap(run: Run, now: float, outcome: Any) -> Lap:
+    at = run.attempt
+    return Lap(
+        at.stage, at.task, at.number, run.worker, run.assigned, now, outcome, run.backup, run.done
+    )
 
 
 def _name(task: Task) -> str:

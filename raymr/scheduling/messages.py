@@ -55,6 +55,18 @@ class Failure:
 
 
 @dataclass(frozen=True, slots=True)
+class Facts:
+    """What people may want to know of a finished attempt. No decision depends on it."""
+
+    records: int
+    """That it read."""
+    shuffled: int
+    """The records that it sent to the shuffle, before any were combined."""
+    counters: Mapping[str, int]
+    heavy_keys: Sequence[tuple[str, int]]
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
     attempt: Attempt
     output: bytes
@@ -63,6 +75,7 @@ class Finished:
     size: int = 0
     """The bytes that it read."""
     skipped: int = 0
+    facts: Facts | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,6 +42,8 @@ RECONNECT = 0.6
 """Seconds that a restarted coordinator leaves workers to say what they are running."""
 SILENCE = 10.0
 """Seconds after which a worker that has no task and says nothing is killed."""
+TURN = 0.5
+"""Seconds of work after which a job goes to the back of the line."""
 LONGEST_RELEASE = 120.0
 MOST_LIVE_ATTEMPTS = 3
 MOST_SPARES = 8
@@ -228,6 +230,15 @@ class Scheduler:
         for crew in job.spec.crews:
             self._crews[crew].ready.setdefault(job, crew)
 
+    def _end_turn(self, job: JobState, seconds: float) -> None:
+        """Jobs take turns by time, or one of short tasks would wait for a long task after each."""
+        job.turn_seconds += seconds
+        keeps_turn = job.turn_seconds < TURN
+        job.turn_seconds *= keeps_turn
+        self._offer(job)
+        for crew in job.spec.crews:
+            self._crews[crew].ready.move_to_end(job, last=not keeps_turn)
+
     def _changed(self, job: JobState, now: float) -> None:
         if job.state == "running":
             self._offer(job)
@@ -297,6 +308,8 @@ class Scheduler:
             return
         run = worker.run
         job = None if run is None or run.stopping else self._running(run.attempt.job)
+        if run is not None:
+            self._jobs[run.attempt.job].note(run, None, True, now)
         self._leave(worker)
         self._hold(worker, frozenset())
         del self._workers[worker.id]
@@ -312,6 +325,12 @@ class Scheduler:
         if request.turn == worker.turn:
             return
         run, report = worker.run, request.report
+        # After a restart, a short attempt may be reported before any heartbeat has told of it.
+        told = run or (Run(report.attempt, worker.id, now) if report else None)
+        if told is not None and (job := self._jobs.get(told.attempt.job)):
+            job.note(
+                told, report if report and report.attempt == told.attempt else None, False, now
+            )
         self._leave(worker)
         worker.turn, worker.asked = request.turn, now
         self._hold(worker, request.holds)
@@ -320,6 +339,8 @@ class Scheduler:
         self._watch(worker, now + SILENCE)
         if report is not None:
             self._report(report, run if run and run.attempt == report.attempt else None, now)
+        if run is not None and (job := self._running(run.attempt.job)):
+            self._end_turn(job, now - run.assigned)
 
     def _beat(self, beat: Beat, now: float) -> None:
         worker = self._workers.get(beat.worker)

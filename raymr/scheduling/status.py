@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from raymr.scheduling.messages import Failure
+from raymr.scheduling.messages import Facts, Failure
 
 State: TypeAlias = Literal["starting", "running", "done", "failed", "cancelled"]
 
@@ -22,6 +22,24 @@ class StageStatus:
     seconds: float = 0.0
 
 
+@dataclass(frozen=True, slots=True)
+class Lap:
+    """One attempt, from when it was given out until it ended or until now."""
+
+    stage: int
+    task: int
+    number: int
+    worker: str
+    start: float
+    end: float
+    outcome: Literal["running", "won", "beaten", "raised", "crashed", "lost input", "stopped"]
+    backup: bool
+    size: int
+    """The bytes that it has read."""
+    error: str | None = None
+    facts: Facts | None = None
+
+
 @dataclass(frozen=True)
 class Status:
     """How far a job has come."""
@@ -35,6 +53,8 @@ class Status:
     """Tasks that the journal showed to be finished."""
     failure: Failure | None = None
     output: bytes | None = None
+    laps: tuple[Lap, ...] = ()
+    """The live attempts, and those that have ended since the last status."""
 
     @property
     def ended(self) -> bool:

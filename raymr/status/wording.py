@@ -1,8 +1,12 @@
 """Sizes, times and counts as people read them, and the closing summary of a job."""
 
+import os
+import sys
+from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from raymr.job import Batched, Job, each
 from raymr.storage.mounts import shown
 
 if TYPE_CHECKING:
@@ -41,6 +45,26 @@ def faults(retries: int, backups: int) -> str:
         counted(backups, "backup") * bool(backups),
     ]
     return ", ".join(filter(None, counts))
+
+
+def title_of(jobs: Sequence[Job]) -> str:
+    """What people may know a chain by: the program, and the names of its mappers and reducers."""
+
+    def name(part: object) -> str:
+        part = part.function if isinstance(part, Batched) else part
+        return str(getattr(part, "__name__", type(part).__name__)).strip("_<>")
+
+    parts = [part for job in jobs for role in (job.mapper, job.reducer) for part in each(role)]
+    names = dict.fromkeys(name(part) for part in parts if part is not None)
+    script, *words = sys.argv or [""]
+    is_command = os.path.basename(script) in ("raymr", "__main__.py") and words
+    # Later words may be URIs, with credentials in them.
+    program = (
+        " ".join(w for w in words[:2] if "://" not in w and w[:1] != "-")
+        if is_command
+        else os.path.basename(script)
+    )
+    return f"{program or 'python'}: {', '.join(names) or ('sort' if jobs[0].sort else 'copy')}"
 
 
 def summary(result: "Result", output: str | None, seconds: float, whole: bool) -> str:

@@ -10,7 +10,16 @@ from xxhash import xxh3_64_intdigest
 from raymr import task_context
 from raymr.errors import Error, InputError, StoreError
 from raymr.records.pickling import noting_classes
-from raymr.scheduling.messages import Assignment, Failed, Failure, Finished, Lost, Output, Report
+from raymr.scheduling.messages import (
+    Assignment,
+    Facts,
+    Failed,
+    Failure,
+    Finished,
+    Lost,
+    Output,
+    Report,
+)
 from raymr.shuffle.pipes import Pipes
 from raymr.shuffle.segments import Damaged
 from raymr.tasks.blame import UserCodeError, trace
@@ -56,7 +65,7 @@ class LoadedJob:
         task.output.counters = progress.context.counters
         output = pickle.dumps(outcome or task.output)
         digest, skipped = _digest(task.output), task.output.tally.skipped_records
-        return Finished(assignment.attempt, output, digest, progress.total, skipped)
+        return Finished(assignment.attempt, output, digest, progress.total, skipped, _facts(task))
 
     def close(self) -> Failure | None:
         """Closes the instances of the user's classes. Returns the first error, if one raises."""
@@ -70,6 +79,12 @@ class LoadedJob:
                 problem = f"{kind.__name__}.close() raised {type(error).__name__}:\n{trace(error)}"
                 failure = failure or Failure(problem, "close")
         return failure
+
+
+def _facts(task: Task) -> Facts:
+    tally, keys = task.output.tally, task.keys
+    records = tally.input_records + tally.received_records
+    return Facts(records, keys.seen, task.output.counters, keys.heaviest())
 
 
 def _digest(output: TaskOutput) -> int:

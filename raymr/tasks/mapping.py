@@ -144,7 +144,9 @@ def _shuffle(task: Task, source: str | None, batches: Iterable[Batch]) -> None:
         )
         for batch in filter(len, batches):
             fields = Fields(job, source, batch, output.columns)
-            for table in _laid_out(aggregation, layout, fields, source, batch):
+            for number, table in enumerate(_laid_out(aggregation, layout, fields, source, batch)):
+                if not number:
+                    task.keys.add(table.column(KEY))
                 output.key_types.add(str(table.column(KEY).type))
                 buffer.add(table)
             if task.program.typed:

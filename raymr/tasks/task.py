@@ -19,6 +19,7 @@ from raymr.shuffle.pipes import Pipes
 from raymr.shuffle.segments import SegmentWriter
 from raymr.tasks.blame import Blame
 from raymr.tasks.foldering import write_folders
+from raymr.tasks.heavy_keys import KeySample
 from raymr.tasks.layout import Layout
 from raymr.tasks.program import Program, StagePlan, TaskOutput, one_shape
 from raymr.tasks.progress import Progress
@@ -36,6 +37,7 @@ class Task:
     """The worker's instances of the job's classes."""
     pipes: Mapping[int, Pipes]
     """The queues that each piped map stage writes to."""
+    keys: KeySample = field(default_factory=KeySample)
     output: TaskOutput = field(default_factory=TaskOutput)
 
     @property

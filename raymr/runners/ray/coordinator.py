@@ -10,7 +10,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from raymr.runners.journal import Journal
@@ -18,6 +18,7 @@ from raymr.runners.ray.lifetime import die_with_parent
 from raymr.scheduling.messages import (
     Abort,
     Assignment,
+    Attempt,
     Beat,
     Died,
     Entry,
@@ -32,6 +33,7 @@ from raymr.scheduling.messages import (
 )
 from raymr.scheduling.scheduler import Scheduler
 from raymr.scheduling.status import Staffing, Status
+from raymr.status.history import dated
 from raymr.storage.mounts import Access
 
 POLL_SECONDS = 2.0
@@ -59,7 +61,8 @@ class View:
     statuses: dict[str, Status]
     kills: list[str]
     staffing: dict[str, Staffing]
-    printed: bytes
+    printed: dict[str, bytearray]
+    """By job."""
 
 
 class Coordinator:
@@ -73,7 +76,8 @@ class Coordinator:
         self._idle: dict[str, asyncio.Event] = {}
         self._news = asyncio.Event()
         self._kills: list[str] = []
-        self._printed = bytearray()
+        self._printed: dict[str, bytearray] = defaultdict(bytearray)
+        self._last_jobs: dict[str, str] = {}
         self._unwritten: dict[str, list[Entry]] = defaultdict(list)
         self._flushing: asyncio.Task[None] | None = None
         self._now, self._read_at = 0.0, time.monotonic()
@@ -101,6 +105,7 @@ class Coordinator:
         for event in events:
             self._handle(event)
             if isinstance(event, Died):
+                self._last_jobs.pop(event.worker, None)
                 self._news.set()
             if isinstance(event, Forget):
                 self._jobs.pop(event.job, None)
@@ -116,10 +121,14 @@ class Coordinator:
         self._handle(Tick())
         self._dispatch()
         found = {job: self._scheduler.status(job, self._now) for job in self._jobs}
-        statuses = {job: status for job, status in found.items() if status is not None}
+        statuses = {
+            job: replace(status, laps=dated(status.laps, self._now))
+            for job, status in found.items()
+            if status is not None
+        }
         self._obey()
-        kills, printed = self._kills, bytes(self._printed)
-        self._kills, self._printed = [], bytearray()
+        kills, printed = self._kills, dict(self._printed)
+        self._kills, self._printed = [], defaultdict(bytearray)
         staffing = self._scheduler.staffing()
         await self._journaled()
         return View(self._epoch, statuses, kills, staffing, printed)
@@ -129,7 +138,7 @@ class Coordinator:
     ) -> tuple[Instruction | None, bytes | None]:
         """Takes a worker's report, and waits for its next instruction and any code that needs."""
         await self._informed.wait()
-        self._keep(printed)
+        self._keep(request.worker, request.report.attempt if request.report else None, printed)
         self._handle(request)
         if any(map(self._scheduler.has_ended, self._jobs)):
             self._news.set()
@@ -143,6 +152,10 @@ class Coordinator:
             self._idle.pop(request.worker, None)
             instruction = take(self._now)
         shipment = None
+        if isinstance(instruction, Assignment):
+            self._last_jobs[request.worker] = instruction.attempt.job
+        elif instruction is not None:
+            self._last_jobs[request.worker] = max(instruction.jobs)
         if isinstance(instruction, Assignment) and instruction.attempt.job not in request.holds:
             shipment = self._jobs[instruction.attempt.job][0].shipment
         await self._journaled()
@@ -156,7 +169,7 @@ class Coordinator:
     async def beat(self, beat: Beat, printed: bytes) -> bool:
         """Takes a heartbeat, and answers whether the attempt must stop."""
         await self._informed.wait()
-        self._keep(printed)
+        self._keep(beat.worker, beat.attempt, printed)
         self._handle(beat)
         return self._scheduler.must_stop(beat)
 
@@ -197,6 +210,7 @@ class Coordinator:
         if self._flushing:
             await asyncio.shield(self._flushing)
 
-    def _keep(self, printed: bytes) -> None:
-        if len(self._printed) < _MOST_PRINTED:
-            self._printed += printed
+    def _keep(self, worker: str, attempt: Attempt | None, printed: bytes) -> None:
+        job = self._last_jobs.get(worker) if attempt is None else attempt.job
+        if printed and job in self._jobs and len(self._printed[job]) < _MOST_PRINTED:
+            self._printed[job] += printed

@@ -36,6 +36,8 @@ class _Member:
     joined: bool = False
     dismissed: bool = False
     process: Process | None = None
+    node: str | None = None
+    pid: int | None = None
 
 
 @dataclass(frozen=True)
@@ -55,9 +57,10 @@ class Link:
 class Crews:
     """All its methods run on the pool's thread."""
 
-    def __init__(self, link: Link, home: str, private: bool) -> None:
+    def __init__(self, link: Link, home: str, private: bool, shared: bool) -> None:
         """On a `private` Ray, which serves nobody else, a plain worker reserves no CPU."""
         self._link, self._home, self._private = link, home, private
+        self._shared = shared
         self._worker_class = ray.remote(Worker)
         self._members: dict[str, _Member] = {}
         self._needs: dict[str, Needs] = {}
@@ -79,6 +82,22 @@ class Crews:
         """What Ray is asked for. A spare takes no CPU, since the frozen workers have them all."""
         usual = {"CPU": 0.0 if self._private else 1.0}
         return usual | dict(self._needs[crew].resources) | ({"CPU": 0} if spare else {})
+
+    def describe(self) -> list[dict[str, Any]]:
+        """What is known of each worker."""
+        return [
+            {
+                "name": name,
+                "node": member.node,
+                "pid": member.pid,
+                "spare": member.spare,
+                "resources": {
+                    n: v for n, v in self.resources(member.crew, member.spare).items() if v
+                },
+                "state": "leaving" if member.dismissed else "up" if member.started else "starting",
+            }
+            for name, member in self._members.items()
+        ]
 
     def roll(self) -> list[Event]:
         """What a new coordinator must be told."""
@@ -151,7 +170,11 @@ class Crews:
             scheduling_strategy="SPREAD",
             enable_task_events=False,
         ).remote(
-            name, self._link.coordinator, self._link.fetcher, self._private and not environment
+            name,
+            self._link.coordinator,
+            self._link.fetcher,
+            self._private and not environment,
+            self._shared,
         )
         member = self._members[name] = _Member(
             actor, crew, spare, reserves, self._failed_starts[crew]
@@ -178,6 +201,7 @@ class Crews:
                 self._link.fail(member.crew, f"Ray cannot start a worker. {error}")
             return
         (node, pid), member.started, self._failed_starts[member.crew] = done.result(), True, 0
+        member.node, member.pid = node, pid
         if node != self._home:
             self._link.nodes.serve(node)
         else:

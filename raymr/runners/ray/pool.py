@@ -3,6 +3,7 @@
 Ray kills an actor with its creator, so the pool creates the workers and the coordinator does not.
 """
 
+import pickle
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -13,6 +14,7 @@ from typing import Any
 
 import ray
 
+from raymr.errors import UsageError
 from raymr.runners.ray import cluster, environments
 from raymr.runners.ray.coordinator import Coordinator, Order, View
 from raymr.runners.ray.crews import Crews, Link
@@ -21,6 +23,7 @@ from raymr.runners.ray.node import Fetcher
 from raymr.runners.ray.nodes import Nodes
 from raymr.runners.ray.supply import Supply
 from raymr.runners.site import Site
+from raymr.runners.submission import Submission
 from raymr.scheduling.messages import Abort, Event, Failure, Forget
 from raymr.scheduling.status import Staffing, Status
 from raymr.tasks.needs import Needs
@@ -32,23 +35,12 @@ _MOST_POLLS = 50_000
 """An async actor serves only so many calls at once, and each idle worker holds one."""
 
 
-@dataclass(frozen=True)
-class Submission:
-    """A job, with all that the pool must provide for it."""
-
-    order: Order
-    site: Site
-    needs: Mapping[str, Needs]
-    workers: int
-    """How many it was planned for."""
-    linger: float
-
-
 @dataclass
 class _Client:
     order: Order
     needs: Mapping[str, Needs]
     update: Callable[[Status], None]
+    show: Callable[[bytes], None]
     supply: Supply
     admitted: bool = False
     warned: bool = False
@@ -65,16 +57,20 @@ class Pool:
     def __init__(
         self,
         later: Callable[[Callable[[], None]], None],
-        show: Callable[[bytes], None],
         private: bool,
+        name: str | None = None,
     ) -> None:
-        """A `private` Ray is one that raymr started for itself, on this machine alone."""
-        self._later, self._show = later, show
+        """A `private` Ray is one that raymr started for itself, on this machine alone.
+
+        A pool with a `name` is shared by several programs.
+        """
+        self._later, self._warm = later, dict[str, Staffing]()
         self._private, context = private, ray.get_runtime_context()
         self.home: str = context.get_node_id()
         self._coordinator = (
             ray.remote(Coordinator)
             .options(
+                name=name and f"{name}/coordinator",
                 max_restarts=-1,
                 max_task_retries=-1,
                 max_concurrency=_MOST_POLLS,
@@ -93,7 +89,7 @@ class Pool:
             self._note_memory_kill,
             self._fail_crew,
         )
-        self._crews = Crews(link, self.home, private)
+        self._crews = Crews(link, self.home, private, name is not None)
         self._clients: dict[str, _Client] = {}
         self._epoch: str | None = None
         self._process: Process | None = None
@@ -110,11 +106,35 @@ class Pool:
         """Whether it has jobs, or anything to give back when they have been gone for a while."""
         return bool(self._clients) or self._crews.reserving or self._nodes.idle
 
-    def submit(self, job: Submission, update: Callable[[Status], None]) -> None:
-        """Runs a job, and calls `update` with its status until it has ended."""
-        client = _Client(job.order, job.needs, update, Supply(self._private))
-        self._clients[job.order.spec.id] = client
-        self._crews.learn(job.needs, job.workers)
+    def keep_warm(self, workers: int) -> None:
+        """Has so many plain workers ready for the next job, where they reserve nothing."""
+        self._crews.learn({"": Needs({}, None)}, workers)
+        self._warm = {"": Staffing(workers, idle=frozenset())} if self._private else {}
+
+    def workers(self) -> list[dict[str, Any]]:
+        """What is known of each worker."""
+        return self._crews.describe()
+
+    def fail_all(self, failure: Failure) -> None:
+        """Fails every job."""
+        for job in list(self._clients):
+            self.cancel(job, failure)
+
+    def submit(
+        self, job: Submission, update: Callable[[Status], None], show: Callable[[bytes], None]
+    ) -> None:
+        """Runs a job. `update` gets its status until it has ended, and `show` what it prints."""
+        spec, needs = job.spec, job.needs
+        if environment := next(iter(needs.values())).runtime_env:
+            try:
+                spec, needs = environments.within(environments.upload(environment), spec, needs)
+            except UsageError as error:
+                return update(Status("failed", failure=Failure(str(error), "usage")))
+        overridden = job.shipment.overridden | environments.inherited_variables()
+        packed = pickle.dumps(replace(job.shipment, home=self.home, overridden=overridden))
+        order = Order(spec, job.scratch, packed, job.shipment.access)
+        client = self._clients[spec.id] = _Client(order, needs, update, show, Supply(self._private))
+        self._crews.learn(needs, job.workers)
         self._linger = job.linger
         self._check_resources(client)
         if client.aborted is not None:
@@ -122,7 +142,7 @@ class Pool:
         if self._private:
             self._admit(client, None)
         else:
-            self._nodes.admit(job.site, partial(self._admit, client))
+            self._nodes.admit(job.shipment.site, partial(self._admit, client))
 
     def cancel(self, job: str, failure: Failure | None = None) -> None:
         """Cancels a job or, with a failure, fails it."""
@@ -184,6 +204,7 @@ class Pool:
 
     def close(self) -> None:
         """Ends all its actors."""
+        self._warm = {}
         self._crews.close()
         self._nodes.close()
         ray.kill(self._coordinator)
@@ -235,7 +256,9 @@ class Pool:
         view, self._watching = done.result(), False
         if view.epoch != self._epoch and not self._telling:
             self._identify()
-        self._show(view.printed)
+        for job, printed in view.printed.items():
+            if job in self._clients:
+                self._clients[job].show(bytes(printed))
         for name in view.kills:
             self._crews.kill(name)
         for job, status in view.statuses.items():
@@ -269,7 +292,10 @@ class Pool:
     # The workers.
 
     def _staff(self) -> None:
-        self._crews.staff(self._staffing if self._clients else {}, self._linger)
+        staffing = dict(self._staffing) if self._clients else {}
+        for crew, warm in self._warm.items():
+            staffing[crew] = replace(staffing.get(crew, warm), most=warm.most)
+        self._crews.staff(staffing, self._linger)
 
     def _note_memory_kill(self) -> None:
         for client in self._clients.values():
@@ -290,4 +316,4 @@ class Pool:
                 return self.cancel(client.order.spec.id, Failure(shortage.message, "usage"))
             if not client.warned:
                 client.warned = True
-                self._show(f"{shortage.message} Waiting for the cluster to add one.\n".encode())
+                client.show(f"{shortage.message} Waiting for the cluster to add one.\n".encode())

@@ -1,38 +1,30 @@
 """This process's connection to Ray: one thread that starts Ray and then drives the Pool."""
 
 import atexit
-import math
 import os
-import pickle
-import queue
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from raymr.errors import UsageError
 from raymr.runners.capacity import Capacity
 from raymr.runners.execution import Execution
-from raymr.runners.shipping import ship
+from raymr.runners.ray.loop import TICK, Loop
 from raymr.runners.site import Site
+from raymr.runners.submission import Submission
 from raymr.scheduling.messages import Failure
 from raymr.scheduling.status import Status
-from raymr.settings import Settings, resolve
-from raymr.storage.mounts import Access
+from raymr.settings import resolve
 from raymr.storage.nodes import whereabouts
-from raymr.tasks.needs import Needs
 
 if TYPE_CHECKING:
     from raymr.runners.ray.pool import Pool
     from raymr.runners.ray.start import OwnRay
 
-T = TypeVar("T")
-
-_TICK = 0.1
 _CANCEL_WAIT = 1.5
 _CLOSE_WAIT = 10.0
 
@@ -40,50 +32,25 @@ _CLOSE_WAIT = 10.0
 class RayRunner:
     """Runs one job on this process's pool."""
 
-    def __init__(
-        self,
-        execution: Execution,
-        settings: Settings,
-        site: Site,
-        needs: Mapping[str, Needs],
-        uris: Iterable[str],
-    ) -> None:
-        self._execution, self._settings, self._site, self._needs = execution, settings, site, needs
-        variables = (settings.runtime_env or {}).get("env_vars")
-        overridden = variables if isinstance(variables, dict) else ()
-        self._shipment = ship(execution.program, site, overridden, uris)
+    def __init__(self, execution: Execution, job: Submission, address: str | None) -> None:
+        self._execution, self._job, self._address = execution, job, address
         self.ended = threading.Event()
 
     def start(self, session: "_Session") -> None:
         """Hands the job to the pool, on the session's thread."""
-        from raymr.runners.ray import environments
-        from raymr.runners.ray.coordinator import Order
-        from raymr.runners.ray.pool import Submission
-
-        execution, settings = self._execution, self._settings
-        spec, needs, scratch = execution.spec, self._needs, execution.program.scratch
         try:
-            pool = session.connect(settings.address)
-            if settings.runtime_env:
-                uploaded = environments.upload(settings.runtime_env)
-                spec, needs = environments.within(uploaded, spec, needs)
+            pool = session.connect(self._address)
         except UsageError as error:
             return self.fail(Failure(str(error), "usage"))
-        overridden = self._shipment.overridden | environments.inherited_variables()
-        packed = pickle.dumps(replace(self._shipment, home=pool.home, overridden=overridden))
-        order = Order(spec, scratch, packed, Access.to(scratch))
-        job = Submission(
-            order, self._site, needs, settings.workers or 1, settings.linger or math.inf
-        )
-        if not execution.cancelled.is_set():
-            pool.submit(job, self.update)
+        if not self._execution.cancelled.is_set():
+            pool.submit(self._job, self.update, show)
 
     def run(self) -> None:
         """Returns when the job has ended."""
         session = _session()
         session.later(partial(session.submit, self))
         try:
-            while not self.ended.wait(_TICK) and not self._execution.cancelled.is_set():
+            while not self.ended.wait(TICK) and not self._execution.cancelled.is_set():
                 pass
         finally:
             if not self.ended.is_set():
@@ -104,13 +71,13 @@ class RayRunner:
         self.update(replace(self._execution.status, state="failed", failure=failure))
 
 
-class _Session:
+class _Session(Loop):
     """Only this thread calls Ray. Once there is no job and nothing to give back it makes no
     call at all, so the user may shut Ray down, and the next job starts afresh."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.pid = os.getpid()
-        self._calls: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._pool: Pool | None = None
         self._ray: Any = None
         """Identifies the connection that the pool was made on."""
@@ -118,14 +85,11 @@ class _Session:
         self._connected = False
         self._own: OwnRay | None = None
         self._runners: list[RayRunner] = []
-        threading.Thread(target=self._serve, name="raymr", daemon=True).start()
+        self.start()
 
     @property
     def is_ready(self) -> bool:
         return self._pool is not None
-
-    def later(self, call: Callable[[], None]) -> None:
-        self._calls.put(call)
 
     def submit(self, runner: RayRunner) -> None:
         self._runners = [*(r for r in self._runners if not r.ended.is_set()), runner]
@@ -135,28 +99,33 @@ class _Session:
         if self._pool is not None and self._ray is _connection():
             self._pool.clear(site, kept, leftovers)
 
-    def survey(self, address: str | None) -> Capacity | None:
+    def join(self, address: str | None) -> bool:
+        """Joins the Ray that a job would, if there is one that is not raymr's own."""
         import ray
 
-        from raymr.runners.ray import cluster, start
+        from raymr.runners.ray import start
 
-        if not ray.is_initialized() and start.find(address) is None:
-            return None
-        self.connect(address)
-        return cluster.survey() if self._own is None else None
+        if ray.is_initialized() or start.find(address) is not None:
+            self.attach(address)
+        return ray.is_initialized() and self._own is None
 
-    def ask(self, call: Callable[[], T]) -> T:
-        """Runs a call on the session's thread, and waits for it."""
-        done = Future[T]()
+    def survey(self, address: str | None) -> Capacity | None:
+        from raymr.runners.ray import cluster
 
-        def answer() -> None:
-            try:
-                done.set_result(call())
-            except Exception as error:
-                done.set_exception(error)
+        return cluster.survey() if self.join(address) else None
 
-        self.later(answer)
-        return done.result()
+    def find_service(self, address: str | None, name: str) -> Callable[[bytes], bytes] | None:
+        from raymr.runners.ray import hosting
+
+        return hosting.look_up(name) if self.join(address) else None
+
+    def host_service(
+        self, address: str | None, kind: type, name: str, options: Callable[[bool], object]
+    ) -> Callable[[bytes], bytes]:
+        from raymr.runners.ray import hosting
+
+        self.attach(address)
+        return hosting.launch(kind, name, options(self._own is not None))
 
     def cancel(self, job: str) -> None:
         if self._pool is not None:
@@ -164,58 +133,60 @@ class _Session:
 
     def close(self) -> None:
         """At exit. A Ray that is still starting is left to die with this process."""
-        if self.pid == os.getpid() and self.is_ready:
+        if self.pid == os.getpid() and self._ray is not None:
             closed = threading.Event()
             self.later(self._drop)
             self.later(closed.set)
             closed.wait(_CLOSE_WAIT)
 
-    def _serve(self) -> None:
-        while True:
-            try:
-                busy = self._pool is not None and self._pool.busy
-                with suppress(queue.Empty):
-                    self._calls.get(timeout=_TICK if busy else None)()
-                if self._pool is not None and self._pool.busy:
-                    self._check_connection()
-                    self._pool.tick()
-            except Exception as error:
-                reason = f"{type(error).__name__}: {error}".strip()
-                for runner in self._runners:
-                    runner.fail(Failure(f"Ray failed under the job. {reason}"))
-                with suppress(Exception):
-                    self._drop()
+    @property
+    def busy(self) -> bool:
+        return self._pool is not None and self._pool.busy
 
-    def connect(self, address: str | None) -> "Pool":
+    def tick(self) -> None:
+        if self._pool is None or self._ray is not _connection():
+            raise ConnectionError("Ray was shut down.")
+        self._pool.tick()
+
+    def crash(self, error: Exception) -> None:
+        reason = f"{type(error).__name__}: {error}".strip()
+        for runner in self._runners:
+            runner.fail(Failure(f"Ray failed under the job. {reason}"))
+        with suppress(Exception):
+            self._drop()
+
+    def attach(self, address: str | None) -> None:
+        """Starts or joins Ray, unless this process is on it."""
         import ray
 
         from raymr.runners.ray import start
-        from raymr.runners.ray.pool import Pool
 
-        if self._pool is not None and self._ray is not _connection():
+        if self._ray is not None and self._ray is not _connection():
             self._drop()
         if not ray.is_initialized():
             self._own, self._connected, self._address = start.connect(address), True, address
         here = [None, "auto", self._address, ray.get_runtime_context().gcs_address]
         if address not in here and not (address == "local" and _connection().is_head()):
             raise UsageError(f"This process is not on {address}. Call ray.shutdown() first.")
-        if self._pool is None:
-            self._ray = connection = _connection()
-            self._pool = Pool(partial(self._later_on, connection), _show, self._own is not None)
-            whereabouts.here = whereabouts.home = self._pool.home
-            whereabouts.fetch = self._pool.fetcher
+        if self._ray is None:
+            self._ray = _connection()
             # After Ray's own hook, so that this one runs first and Ray's has nothing to wait for.
             atexit.unregister(self.close)
             atexit.register(self.close)
+
+    def connect(self, address: str | None) -> "Pool":
+        from raymr.runners.ray.pool import Pool
+
+        self.attach(address)
+        if self._pool is None:
+            self._pool = Pool(partial(self._later_on, self._ray), self._own is not None)
+            whereabouts.here = whereabouts.home = self._pool.home
+            whereabouts.fetch = self._pool.fetcher
         return self._pool
 
     def _later_on(self, connection: Any, call: Callable[[], None]) -> None:
         """A call to Ray after its shutdown would start a new one, with none of our safeguards."""
         self.later(lambda: call() if self._ray is connection is _connection() else None)
-
-    def _check_connection(self) -> None:
-        if self._ray is not _connection():
-            raise ConnectionError("Ray was shut down.")
 
     def _drop(self) -> None:
         import ray
@@ -234,12 +205,24 @@ class _Session:
 
 def ensure_ray() -> None:
     """Starts or joins Ray as a job would. Left to itself, Ray would start with no safeguards."""
-    _session().ask(partial(_session().connect, resolve({}).address))
+    _session().ask(partial(_session().attach, resolve({}).address))
 
 
 def cluster_capacity(address: str | None) -> Capacity | None:
     """Joins the Ray that a job would, if there is one, and says what it has. It starts none."""
     return _session().ask(partial(_session().survey, address))
+
+
+def find_service(address: str | None, name: str) -> Callable[[bytes], bytes] | None:
+    """What calls the actor of this name on the Ray that a job would join, if there is one."""
+    return _session().ask(partial(_session().find_service, address, name))
+
+
+def host_service(
+    address: str | None, kind: type, name: str, options: Callable[[bool], object]
+) -> Callable[[bytes], bytes]:
+    """Starts a named, detached actor. `options` is told whether the Ray is this process's own."""
+    return _session().ask(partial(_session().host_service, address, kind, name, options))
 
 
 def clear_nodes(site: Site, kept: Sequence[str] | None, leftovers: str | None = None) -> None:
@@ -254,7 +237,8 @@ def _connection() -> Any:
     return ray._private.worker.global_worker.node if ray.is_initialized() else None
 
 
-def _show(printed: bytes) -> None:
+def show(printed: bytes) -> None:
+    """Passes on what a job's code has printed."""
     if printed:
         with suppress(OSError, ValueError):
             sys.stderr.write(printed.decode("utf-8", "replace"))

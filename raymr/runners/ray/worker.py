@@ -36,6 +36,8 @@ from raymr.tasks.blame import trace
 from raymr.tasks.progress import Progress
 
 BEAT_SECONDS = 0.2
+ORPHAN_SECONDS = 120
+"""A worker that has not reached a coordinator for so long exits."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -49,15 +51,20 @@ def _reuse_freed_memory() -> None:
 class Worker:
     """One process that runs one attempt at a time."""
 
-    def __init__(self, name: str, coordinator: Any, fetcher: Fetcher, mirrors: bool) -> None:
+    def __init__(
+        self, name: str, coordinator: Any, fetcher: Fetcher, mirrors: bool, shared: bool
+    ) -> None:
         die_with_parent()
         self._name, self._coordinator = name, coordinator
         self._jobs: dict[str, tuple[Shipment, LoadedJob]] = {}
-        self._surroundings = Surroundings(mirrors)
         whereabouts.here, whereabouts.fetch = ray.get_runtime_context().get_node_id(), fetcher
         self._busy: tuple[int, Progress | None] | None = None
         self._capture = Capture()
+        self._unheard = 0
         pa.set_cpu_count(1)
+        if shared:
+            pa.array([0])  # Arrow imports pandas now, and not in a client's first job.
+        self._surroundings = Surroundings(mirrors, shared)
         # Tasks make millions of short-lived objects, and each collection walks all that are live.
         gc.freeze()
         gc.set_threshold(100_000)
@@ -69,13 +76,15 @@ class Worker:
 
     def run(self) -> None:
         """Works until it is killed."""
-        threading.Thread(target=self._beat, daemon=True).start()
+        for target in (self._beat, self._watch):
+            threading.Thread(target=target, daemon=True).start()
         report: Report | None = None
         for turn in count():
             request, instruction = Request(self._name, turn, report, frozenset(self._jobs)), None
             while instruction is None:
                 printed = self._capture.drain(flush=True)
                 instruction, shipment = ray.get(self._coordinator.next.remote(request, printed))
+                self._unheard = 0
             try:
                 if isinstance(instruction, Release):
                     self._busy, report = (turn, None), None
@@ -107,8 +116,6 @@ class Worker:
             return Failed(task.attempt, Failure(str(error), "usage"), final=True)
         except Exception as error:
             return Failed(task.attempt, Failure(f"A worker cannot load the job:\n{trace(error)}"))
-        finally:
-            self._surroundings.note_imports()
 
     def _release(self, release: Release) -> None:
         for job in release.jobs & self._jobs.keys():
@@ -127,3 +134,11 @@ class Worker:
             with suppress(ray.exceptions.RayError):
                 if ray.get(self._coordinator.beat.remote(beat, self._capture.drain())) and progress:
                     progress.stopped = True
+                self._unheard = 0
+
+    def _watch(self) -> None:
+        """Counts its own naps, so that a machine that slept does not find the time gone."""
+        while self._unheard < ORPHAN_SECONDS:
+            time.sleep(1)
+            self._unheard += 1
+        os._exit(1)

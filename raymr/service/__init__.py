@@ -1,0 +1,1 @@
+"""The shared service: a pool with a name, which outlives its clients."""

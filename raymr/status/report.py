@@ -1,0 +1,28 @@
+"""Saves the page of one job as a file."""
+
+import os
+from typing import Any
+
+from raymr.errors import UsageError
+from raymr.status import overview
+from raymr.status.history import History
+
+
+def report_path(given: str | None) -> str | None:
+    """The whole path of a report, once it is seen that one can be written there."""
+    if given is None:
+        return None
+    folder = os.path.dirname(path := os.path.abspath(os.path.expanduser(given)))
+    if os.path.isdir(path) or not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise UsageError(f"Cannot write the report {given}. Name a file in a folder that exists.")
+    return path
+
+
+def write_report(path: str, history: History) -> None:
+    """Saves the page of a job as it stands."""
+    save(path, overview.of_job(history))
+
+
+def save(path: str, job: dict[str, Any]) -> None:
+    """Saves the page for what `overview.of_job` gave."""
+    raise NotImplementedError
