@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raymr.records.columns import Numbers, string_parts
-from raymr.shuffle.hashing import ODD
+from raymr.records.columns import Numbers
+from raymr.shuffle.equality import slots_of
 from raymr.shuffle.ordering import digits, stable_argsort
-from raymr.shuffle.strings import LONGEST_SHORT, short_words
-
-_LONG = 2**64 - 1
-"""A second word that no short string has."""
 
 
 class Groups:
@@ -38,8 +34,8 @@ class Groups:
         slots, size = np.zeros(len(keys[0]), np.intp), 1
         for column in keys if len(slots) else ():
             for digit in digits(column):
-                more, count = _slots(digit)
-                slots, size = _slots(slots * count + more) if size > 1 else (more, count)
+                more, count = slots_of(digit)
+                slots, size = slots_of(slots * count + more) if size > 1 else (more, count)
         return cls(slots, size)
 
     @classmethod
@@ -71,47 +67,3 @@ class Groups:
         with np.errstate(all="ignore"):
             operation.at(totals, self.ids if sparse else self._slots, values)
         return totals if len(totals) == len(self) else totals[self._used]
-
-
-def _slots(digit: Numbers | pa.Array) -> tuple[Numbers, int]:
-    if isinstance(digit, np.ndarray):
-        low, high = digit.min(), digit.max()
-        if 0 <= low <= high < 2 * len(digit):
-            return digit.astype(np.intp, copy=False), int(high) + 1
-        if (size := int(high) - int(low) + 1) <= 2 * len(digit):
-            return digit.astype(np.intp, copy=False) - low.astype(np.intp), size
-        return _first_equal_rows(digit.astype(np.uint64).reshape(-1, 1)), len(digit)
-    if string_parts(digit)[1].size > LONGEST_SHORT * len(digit):
-        encoded = digit.dictionary_encode()
-        return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
-    words, long = short_words(digit)
-    words[long, 0], words[long, 1] = digit.take(long).dictionary_encode().indices.to_numpy(), _LONG
-    return _first_equal_rows(words), len(digit)
-
-
-def _first_equal_rows(words: Numbers) -> Numbers:
-    """For each row of one or two words, the first row equal to it.
-
-    Every row writes its number into a hash table, last row first, and reads back who is there.
-    Those that find another key go round again with another hash. NumPy's gathers wait for many
-    cache misses at once, which makes this up to three times as fast as Arrow's hash table.
-    """
-    firsts, rows, factor = np.zeros(0, np.intp), np.zeros(0, np.intp), ODD
-    while len(words):
-        cells = words[:, 0] * np.uint64(factor)
-        cells ^= cells >> 32
-        if words.shape[1] > 1:
-            cells += words[:, 1]
-        cells *= np.uint64(factor)
-        cells >>= 64 - (bits := len(words).bit_length())
-        table = np.empty(1 << bits, np.int32)
-        table[cells.view(np.int64)[::-1]] = np.arange(len(words) - 1, -1, -1, dtype=np.int32)
-        found = table.take(cells.view(np.int64))
-        del cells, table
-        others = np.flatnonzero((words.take(found, axis=0) != words).view(f"u{words.shape[1]}"))
-        if len(firsts):
-            firsts[rows], rows = rows[found], rows[others]
-        else:
-            firsts, rows = found.astype(np.intp), others
-        words, factor = words.take(others, axis=0), (factor * ODD + 2) % 2**64
-    return firsts

@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 
 from raymr.records.columns import EMPTY_TUPLE, Numbers, is_tuple, valid, value_at
 from raymr.shuffle.codes import code, codes, invert
+from raymr.shuffle.equality import slots_of
 from raymr.shuffle.hashing import canonical_floats
-from raymr.shuffle.strings import prefixes
+from raymr.shuffle.strings import Windows
 
+_MOST_ROUNDS = 12
+_SAMPLE = 4096
 _SIGN = np.uint64(1 << 63)
 
 
@@ -108,10 +111,10 @@ def sort_indices(columns: Sequence[tuple[pa.Array, bool]], length: int) -> Numbe
         for digit in digits(column) if sort.tied else ():
             if isinstance(digit, np.ndarray):
                 sort.by(sort.pick(digit), descending)
-                continue
-            sort.by(sort.pick(prefixes(digit)), descending, once=True)
-            if sort.tied:
-                sort.by(_ranks(digit.take(sort.pick(np.arange(length)))), descending)
+            elif sort.tied == length and _repeats(digit):
+                sort.by(sort.pick(_ranks(digit)), descending)
+            else:
+                _sort_strings(sort, digit, descending)
     return sort.order
 
 
@@ -143,10 +146,8 @@ class _RadixSort:
             return numbers[:0]
         return numbers if self._places is None else numbers[self.order[self._places]]
 
-    def by(
-        self, numbers: Numbers, descending: bool, once: bool = False, last: bool = False
-    ) -> None:
-        """Breaks ties by one integer for each tied row; with `once`, by its leading bits only."""
+    def by(self, numbers: Numbers, descending: bool, last: bool = False) -> None:
+        """Breaks ties by one integer for each tied row. After the `last`, ties are not kept."""
         if not self.tied:
             return
         words: Numbers = numbers.astype(np.uint64)
@@ -160,7 +161,7 @@ class _RadixSort:
             run_bits = 0 if self._runs is None else int(self._runs[-1]).bit_length()
             taken = min(left, 64 - place_bits - run_bits)
             left -= taken
-            more = bool(left) and not once
+            more = bool(left)
             packed = words >> left if more else np.right_shift(words, left, out=words)
             if run_bits and self._runs is not None:
                 packed |= self._runs << taken
@@ -190,8 +191,37 @@ class _RadixSort:
         return kept
 
 
+def _sort_strings(sort: _RadixSort, column: pa.Array, descending: bool) -> None:
+    """Breaks ties 8 bytes at a time. Strings that still tie after many rounds are often equal."""
+    windows = Windows(column)
+    for offset in range(0, 8 * _MOST_ROUNDS, 8):
+        if not sort.tied:
+            return
+        lengths = sort.pick(windows.lengths)
+        if lengths.max() <= offset:
+            return sort.by(lengths, descending)
+        sort.by(windows.at(sort.pick(windows.starts), lengths, offset), descending)
+    if sort.tied:
+        tied = column.take(sort.pick(np.arange(len(column))))
+        sort.by(pc.rank(tied, tiebreaker="dense").to_numpy(), descending)
+
+
+def _repeats(column: pa.Array) -> bool:
+    """Whether a sample shows that a row's string usually comes several times."""
+    if len(column) < 4 * _SAMPLE:
+        return False
+    sample = column.take(np.arange(_SAMPLE) * len(column) // _SAMPLE)
+    collisions = _SAMPLE - len(pc.unique(sample))
+    return collisions > 2 and collisions * len(column) > _SAMPLE**2
+
+
 def _ranks(column: pa.Array) -> Numbers:
-    encoded = column.dictionary_encode()
-    ranks = np.empty(len(encoded.dictionary), np.int32)
-    ranks[pc.sort_indices(encoded.dictionary).to_numpy()] = np.arange(len(ranks))
-    return np.asarray(ranks[encoded.indices.to_numpy()])
+    """The rank of each string. Only the distinct ones are sorted."""
+    slots, size = slots_of(column)
+    rows = np.full(size, -1, np.intp)
+    rows[slots] = np.arange(len(slots))
+    used = np.flatnonzero(rows >= 0)
+    _sort_strings(sort := _RadixSort(len(used)), column.take(rows[used]), descending=False)
+    ranks = np.empty(size, np.int32)
+    ranks[used[sort.order]] = np.arange(len(used))
+    return np.asarray(ranks.take(slots))

@@ -1,5 +1,7 @@
 """Reads the first bytes of each string as integers, which NumPy sorts and compares quickly."""
 
+from functools import cached_property
+
 import numpy as np
 import pyarrow as pa
 
@@ -7,17 +9,34 @@ from raymr.records.columns import Numbers, string_parts
 
 LONGEST_SHORT = 15
 """A short string fits in two words, with its length in the last byte."""
-_FIRST_BYTES = {size: np.tril(np.full((size + 1, size), 255, np.uint8), -1) for size in (8, 16)}
+_FIRST_BYTES = np.tril(np.full((17, 16), 255, np.uint8), -1)
+_LEADING = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 
 
-def prefixes(column: pa.Array) -> Numbers:
-    """The first 8 bytes of each string, as a number that sorts as they do."""
-    return _heads(column, 8)[0].view(">u8").reshape(-1).astype(np.uint64)
+class Windows:
+    """Any 8 bytes of each string of a column, as a number that sorts as they do."""
+
+    def __init__(self, column: pa.Array) -> None:
+        offsets, self._data = string_parts(column)
+        self.starts, self.lengths = offsets[:-1], np.diff(offsets)
+
+    def at(self, starts: Numbers, lengths: Numbers, offset: int) -> Numbers:
+        """Those from `offset` on, of the strings that start at these places, padded with zeros."""
+        if offset:
+            starts, lengths = starts + np.minimum(lengths, offset), lengths - offset
+        words: Numbers = self._words[starts].astype(np.uint64)
+        if lengths.min() < 8:
+            words &= _LEADING.take(lengths, mode="clip")
+        return words
+
+    @cached_property
+    def _words(self) -> Numbers:
+        return np.ndarray((self._data.size + 1,), ">u8", _padded(self._data, 8), strides=(1,))
 
 
 def short_words(column: pa.Array) -> tuple[Numbers, Numbers]:
     """Two words for each string, equal only for equal short ones; and the rows of the long ones."""
-    heads, lengths = _heads(column, 16)
+    heads, lengths = _heads(column)
     heads[:, LONGEST_SHORT] = lengths
     return heads.view("<u8"), np.flatnonzero(lengths > LONGEST_SHORT)
 
@@ -27,12 +46,16 @@ def short_word_pair(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[:8], "little"), int.from_bytes(data[8:], "little") | len(data) << 56
 
 
-def _heads(column: pa.Array, size: int) -> tuple[Numbers, Numbers]:
-    """The first bytes of each string, padded with zeros, and its length."""
-    offsets, data = string_parts(column)
+def _padded(data: pa.Buffer, size: int) -> Numbers:
     padded = np.empty(data.size + size, np.uint8)
     padded[: data.size] = np.frombuffer(data, np.uint8)
-    windows: Numbers = np.ndarray((data.size + 1,), f"V{size}", padded, strides=(1,))
+    return padded
+
+
+def _heads(column: pa.Array, size: int = 16) -> tuple[Numbers, Numbers]:
+    """The first bytes of each string, padded with zeros, and its length."""
+    offsets, data = string_parts(column)
+    windows: Numbers = np.ndarray((data.size + 1,), f"V{size}", _padded(data, size), strides=(1,))
     heads, lengths = windows[offsets[:-1]].view(np.uint8).reshape(-1, size), np.diff(offsets)
-    heads &= _FIRST_BYTES[size].take(lengths, axis=0, mode="clip")
+    heads &= _FIRST_BYTES.take(lengths, axis=0, mode="clip")
     return heads, lengths

@@ -2,11 +2,13 @@
 
 import math
 import operator
+import random
 from fractions import Fraction
 from functools import reduce
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import strategies as some
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -115,3 +117,13 @@ def test_top_keeps_the_largest_with_ties_in_input_order(column, owners, n):
     singles = folds.singletons(column)
     expected = [sorted(values, key=rank, reverse=True)[:n] for values in members]
     assert exact(to_python(folds.top_lists(singles, singles, groups, n)[0])) == exact(expected)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("start", [b"", b"https://example.org/", b"x" * 200])
+@pytest.mark.parametrize("distinct", [50, 10**9])
+def test_many_strings_sort_stably_whatever_they_share(start, distinct, descending):
+    chance = random.Random(1)
+    keys = [start + b"%d" % chance.randrange(distinct) + b"\0" * (n % 3) for n in range(20_000)]
+    order = sort_indices([(pa.array(keys), descending)], len(keys))
+    assert order.tolist() == sorted(range(len(keys)), key=keys.__getitem__, reverse=descending)

@@ -1,0 +1,56 @@
+"""Numbers the rows of one column so that equal rows get the same number."""
+
+import numpy as np
+import pyarrow as pa
+
+from raymr.records.columns import Numbers, string_parts
+from raymr.shuffle.hashing import ODD
+from raymr.shuffle.strings import LONGEST_SHORT, short_words
+
+_LONG = 2**64 - 1
+"""A second word that no short string has."""
+
+
+def slots_of(digit: Numbers | pa.Array) -> tuple[Numbers, int]:
+    """A number for each row that only the equal rows share, and a bound on those numbers."""
+    if isinstance(digit, np.ndarray):
+        low, high = digit.min(), digit.max()
+        if 0 <= low <= high < 2 * len(digit):
+            return digit.astype(np.intp, copy=False), int(high) + 1
+        if (size := int(high) - int(low) + 1) <= 2 * len(digit):
+            return digit.astype(np.intp, copy=False) - low.astype(np.intp), size
+        return _first_equal_rows(digit.astype(np.uint64).reshape(-1, 1)), len(digit)
+    if string_parts(digit)[1].size > LONGEST_SHORT * len(digit):
+        encoded = digit.dictionary_encode()
+        return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
+    words, long = short_words(digit)
+    words[long, 0], words[long, 1] = digit.take(long).dictionary_encode().indices.to_numpy(), _LONG
+    return _first_equal_rows(words), len(digit)
+
+
+def _first_equal_rows(words: Numbers) -> Numbers:
+    """For each row of one or two words, the first row equal to it.
+
+    Every row writes its number into a hash table, last row first, and reads back who is there.
+    Those that find another key go round again with another hash. NumPy's gathers wait for many
+    cache misses at once, which makes this up to three times as fast as Arrow's hash table.
+    """
+    firsts, rows, factor = np.zeros(0, np.intp), np.zeros(0, np.intp), ODD
+    while len(words):
+        cells = words[:, 0] * np.uint64(factor)
+        cells ^= cells >> 32
+        if words.shape[1] > 1:
+            cells += words[:, 1]
+        cells *= np.uint64(factor)
+        cells >>= 64 - (bits := len(words).bit_length())
+        table = np.empty(1 << bits, np.int32)
+        table[cells.view(np.int64)[::-1]] = np.arange(len(words) - 1, -1, -1, dtype=np.int32)
+        found = table.take(cells.view(np.int64))
+        del cells, table
+        others = np.flatnonzero((words.take(found, axis=0) != words).view(f"u{words.shape[1]}"))
+        if len(firsts):
+            firsts[rows], rows = rows[found], rows[others]
+        else:
+            firsts, rows = found.astype(np.intp), others
+        words, factor = words.take(others, axis=0), (factor * ODD + 2) % 2**64
+    return firsts
