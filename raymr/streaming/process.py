@@ -18,7 +18,7 @@ from raymr.formats import blocks
 from raymr.streaming import family
 from raymr.streaming.reporter import Reporter
 from raymr.tasks.blame import UserCodeError
-from raymr.tasks.progress import Progress, Stopped
+from raymr.tasks.progress import Progress
 
 _PIPE_BYTES = 1 << 20
 _SMALL_READ = 128 << 10
@@ -103,8 +103,7 @@ def _exchange(
     printing, rounds, leftovers = True, 0, _Leftovers(child.pid)
     while printing or child.poll() is None:
         ready, moved = dict(waiting.poll(1000 * (_POLL if printing else _NAP))), 0
-        if progress.stopped:
-            raise Stopped
+        progress.check()
         if into in ready:
             try:
                 pending = pending or memoryview(next(feed)).cast("B")

@@ -5,6 +5,7 @@ the lines of that key that one block had, so a common key costs one record and n
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Protocol
@@ -146,8 +147,10 @@ class Reduce(Step):
         if self.reducer is None:
             yield from (_output(Ranges.of_lines(block.to_pybytes())) for block in feed)
             return
-        for block in self.reducer.filter(task, "reducer", feed):
-            yield as_output(self.cut.rejoined(Ranges.of_lines(block), self.separator)[1])
+        for _, lines in _lines(
+            self.reducer.filter(task, "reducer", feed), self.cut, self.separator
+        ):
+            yield as_output(lines)
 
 
 def as_output(lines: pa.Array) -> Batch:
@@ -160,10 +163,11 @@ def _output(lines: Ranges) -> Batch:
     return Batch(Shape.LINE, table_of({"text": lines.column()}, 0))
 
 
-def _lines(blocks: Iterable[bytes], cut: Cut, separator: bytes) -> Iterator[Lines]:
-    for block in blocks:
-        keys, lines = cut.rejoined(Ranges.of_lines(block), separator)
-        yield keys.column(), lines
+def _lines(blocks: Any, cut: Cut, separator: bytes) -> Iterator[Lines]:
+    with closing(blocks):  # A traceback that held the generator would keep its process alive.
+        for block in blocks:
+            keys, lines = cut.rejoined(Ranges.of_lines(block), separator)
+            yield keys.column(), lines
 
 
 def _by_key(keys: pa.Array, lines: pa.Array, size: int) -> Lines:

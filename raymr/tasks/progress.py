@@ -28,6 +28,10 @@ class Progress:
         """Notes that something got done, and ends the attempt if it has been told to stop."""
         self.ticks += 1
         self.done += done
+        self.check()
+
+    def check(self) -> None:
+        """Ends the attempt if it has been told to stop."""
         self._on_tick()
         if self.stopped:
             raise Stopped

@@ -270,7 +270,12 @@ def test_jobs_take_turns():
     trace = Trace(spec("huge", maps=1000))
     trace.ask("a")
     trace.handle(Submit(spec("small")))
-    assert "small" in {trace.finish("a").attempt.job for _ in range(2)}
+    trace.at(1)
+    assert trace.finish("a").attempt.job == "small"
+    # Its tasks are short, so it keeps its turn.
+    assert trace.finish("a").attempt.job == "small"
+    trace.at(2)
+    assert trace.finish("a").attempt.job == "huge"
 
 
 def test_a_job_has_ended_only_once_its_classes_are_closed():

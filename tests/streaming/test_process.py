@@ -147,9 +147,7 @@ def total(key, values):
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_nothing_outlives_a_cancel(sh, tmp_path, runner):
-    # The inline runner looks for a cancel only when its task makes progress.
-    rest = "while sleep 0.05; do echo; done" if runner == "inline" else "wait"
-    handle = raymr.submit(Job(sh(f"{FAMILY} {rest}")), from_items(["a"]), runner=runner)
+    handle = raymr.submit(Job(sh(f"{FAMILY} wait")), from_items(["a"]), runner=runner)
     pids(tmp_path)
     handle.cancel()
     assert_nothing_left(tmp_path)
