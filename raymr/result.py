@@ -118,6 +118,10 @@ class Result:
             )
         return found
 
+    def tables(self) -> Iterator[pa.Table]:
+        """The records as tables of bounded size, whose columns' types may differ."""
+        return (pa.table(plain(batch.table())) for batch in self.batches() if len(batch))
+
     def to_arrow(self) -> pa.Table:
         """The records as one table."""
         tables = [plain(batch.table()) for batch in self.batches()]
