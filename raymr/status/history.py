@@ -25,8 +25,17 @@ class History:
         """Takes the job's latest status, and the laps in it."""
         self.laps += [lap for lap in status.laps if lap.outcome != "running"]
         self.live = tuple(lap for lap in status.laps if lap.outcome == "running")
-        self.status = replace(status, laps=())
+        self.status = replace(status, laps=(), stages=status.stages or self.status.stages)
         self.ended = (self.ended or time.time()) if status.ended else None
+
+    def snapshot(self) -> tuple[Status, list[Lap]]:
+        """The status and all attempts, each once, even while another thread calls `note`."""
+        # The reverse of the order in which `note` writes, so that no attempt is missed.
+        status, live, laps = self.status, self.live, list(self.laps)
+        running = {(lap.stage, lap.task, lap.number, lap.worker): lap for lap in live}
+        for lap in laps if running else ():
+            running.pop((lap.stage, lap.task, lap.number, lap.worker), None)
+        return status, [*laps, *running.values()]
 
 
 def dated(laps: Iterable[Lap], now: float) -> tuple[Lap, ...]:

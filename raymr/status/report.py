@@ -1,6 +1,7 @@
 """Saves the page of one job as a file."""
 
 import os
+import sys
 from typing import Any
 
 from raymr.errors import UsageError
@@ -19,10 +20,21 @@ def report_path(given: str | None) -> str | None:
 
 
 def write_report(path: str, history: History) -> None:
-    """Saves the page of a job as it stands."""
-    save(path, overview.of_job(history))
+    """Saves the page of a job as it stands. It only warns if it cannot: the job matters more."""
+    try:
+        save(path, overview.of_job(history))
+    except Exception as error:
+        problem = error if isinstance(error, UsageError) else f"Cannot write {path}: {error!r}"
+        print(f"raymr: {problem}", file=sys.stderr)
 
 
 def save(path: str, job: dict[str, Any]) -> None:
     """Saves the page for what `overview.of_job` gave."""
-    raise NotImplementedError
+    from raymr.status.rendering import render  # Jinja is slow to import, and few runs need it.
+
+    page = render("job.html", job=job)
+    try:
+        with open(os.path.expanduser(path), "wb") as file:
+            file.write(page)
+    except OSError as error:
+        raise UsageError(f"Cannot write the report {path}: {error.strerror}.") from None

@@ -33,6 +33,16 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 120 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def brief_duration(seconds: float) -> str:
+    """A length of time that may be well under a second."""
+    return f"{seconds * 1000:.0f} ms" if seconds < 0.9995 else duration(seconds)
+
+
+def share(fraction: float) -> str:
+    """A part of a whole."""
+    return f"{fraction:.1%}" if 0 < fraction < 0.0995 else f"{fraction:.0%}"
+
+
 def counted(count: int, one: str, many: str = "") -> str:
     """A count with its noun."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"
@@ -83,14 +93,15 @@ def summary(result: "Result", output: str | None, seconds: float, whole: bool) -
         f"resumed after {counted(stats.resumed_tasks, 'task')}" * bool(stats.resumed_tasks),
         faults(stats.retries, stats.backups),
     ]
-    counters = [f"  {_printable(name)}: {count:,}" for name, count in result.counters.items()]
+    counters = [f"  {printable(name)}: {count:,}" for name, count in result.counters.items()]
     skipped = [
-        _printable(f"  skipped {entry['place']}: {entry['error']}"[:_LONGEST_LINE])
+        printable(f"  skipped {entry['place']}: {entry['error']}"[:_LONGEST_LINE])
         for entry in islice(result.skipped(), _SKIPPED_SHOWN)
     ]
     did = ", ".join(filter(None, facts)) if whole else wrote
     return "\n".join([f"Done in {duration(seconds)}: {did}.", *counters, *skipped])
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
     return text if text.isprintable() else ascii(text)[1:-1]

@@ -26,11 +26,11 @@ class KeySample:
         while self._held + len(keys) // self._stride > _MOST_SAMPLES or self._bytes > _MOST_BYTES:
             self._halve()
         before, self.seen = self.seen, self.seen + len(keys)
-        blocks = np.arange(-(-before // self._stride), -(-self.seen // self._stride))
-        if len(blocks):
-            # An even stride would keep meeting the same key where keys come in turn.
-            rows = ((blocks + blocks * _GOLDEN % 1) * self._stride).astype(np.intp) - before
-            self._columns.append(taken := keys.take(rows % len(keys)))
+        blocks = np.arange(before // self._stride, -(-self.seen // self._stride))
+        # An even stride would keep meeting the same key where keys come in turn.
+        rows = ((blocks + blocks * _GOLDEN % 1) * self._stride).astype(np.intp) - before
+        if len(rows := rows[(rows >= 0) & (rows < len(keys))]):
+            self._columns.append(taken := keys.take(rows))
             self._held, self._bytes = self._held + len(taken), self._bytes + taken.nbytes
 
     def heaviest(self) -> tuple[tuple[str, int], ...]:
@@ -42,7 +42,7 @@ class KeySample:
         top = np.argsort(-hits, kind="stable")[:_MOST_KEYS]
         top = top[hits[top] >= min(_LEAST_HITS, self._stride)]
         shown = map(show, to_python(keys.take(groups.firsts[top])))
-        return tuple(zip(shown, (hits[top] * self._stride).tolist()))
+        return tuple(zip(shown, (hits[top] * self.seen // self._held).tolist()))
 
     def _halve(self) -> None:
         self._stride *= 2
@@ -50,3 +50,5 @@ class KeySample:
             pairs = np.arange(self._held // 2)
             kept = concat_columns(self._columns).take(2 * pairs + (pairs * _GOLDEN % 1 > 0.5))
             self._columns, self._held, self._bytes = [kept], len(kept), kept.nbytes
+        if not self._held:
+            self._columns, self._bytes = [], 0
