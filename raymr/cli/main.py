@@ -21,6 +21,7 @@ _COMMANDS = {
     "submit": ("raymr.cli.run:submit", "start an app on the service, and return at once"),
     "status": ("raymr.cli.service:status", "show the service's jobs"),
     "cancel": ("raymr.cli.service:cancel", "cancel jobs of the service"),
+    "search": ("raymr.apps.search:main", "index text files, and search them"),
     "bench": ("raymr.apps.bench:main", "time raymr beside Ray Data"),
 }
 _CLEAN_UP_SECONDS = 2.0
