@@ -48,6 +48,8 @@ class Shipment:
     """The driver's node, known once it has joined Ray."""
     imprint: Imprint | None = field(default=None, repr=False)
     """What it has changed in a worker, while another job runs there."""
+    left: tuple[list[str], dict[str, str]] | None = field(default=None, repr=False)
+    """The import path and the variables as it left them there."""
     state: Sequence[Setting] = field(default=(), repr=False)
     """Filled in on the worker, from `program`."""
 

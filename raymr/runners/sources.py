@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from raymr.modules import find_file, is_imported_by_workers, own_file, user_modules
@@ -91,10 +91,22 @@ class Importer(importlib.abc.MetaPathFinder):
             if source.path.endswith("__init__.py"):
                 spec.submodule_search_locations = [os.path.dirname(source.path)]
             return spec
-        inside = any(other.startswith(f"{name}.") for other in self.sources)
-        if inside and importlib.machinery.PathFinder.find_spec(name, path) is None:
+        if name.partition(".")[0] in sys.stdlib_module_names:
+            return None
+        found = importlib.machinery.PathFinder.find_spec(name, path)
+        if found is None and any(other.startswith(f"{name}.") for other in self.sources):
             return importlib.machinery.ModuleSpec(name, None, is_package=True)
+        if found is not None and (file := own_file(name, found.origin)):
+            found.loader = _Uncached(name, file)
+            return found
         return None
+
+
+class _Uncached(importlib.machinery.SourceFileLoader):
+    """Cached bytecode misses an edit that keeps the file's size and second."""
+
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
 
 
 class _Loader(importlib.abc.SourceLoader):

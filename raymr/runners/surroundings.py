@@ -4,14 +4,15 @@ import importlib
 import os
 import pickle
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from raymr.broadcasting import receiving
 from raymr.errors import UsageError
 from raymr.modules import engine_digest, own_file
-from raymr.runners.isolation import Imprint, Interpreter
+from raymr.runners.isolation import Imprint, Interpreter, SharedInterpreter
 from raymr.runners.module_state import Setting
 from raymr.runners.shipping import Shipment
 from raymr.runners.site import copy_near
@@ -37,8 +38,22 @@ class Surroundings:
         self._mirrors, self._engine, self._importer = mirrors, engine_digest(), Importer()
         self._current: Shipment | None = None
         self._path, self._variables = list(sys.path), dict(os.environ)
-        self._interpreter, self._shared = Interpreter(shared), shared
-        self._has_working_dir = "/working_dir_files/" in os.getcwd()
+        self._interpreter = SharedInterpreter() if shared else Interpreter()
+        self._shared, self._folder = shared, os.getcwd()
+        self._has_working_dir = "/working_dir_files/" in self._folder
+
+    def is_spoilt(self) -> bool:
+        """Whether the current job has left something here that would reach other programs' jobs."""
+        return self._interpreter.is_spoilt()
+
+    def leave(self) -> None:
+        """Puts the current job's surroundings aside, if the next job may be another program's."""
+        if self._shared and (last := self._current) is not None:
+            last.imprint, self._current = self._interpreter.lift(), None
+            with suppress(OSError):
+                last.folder = os.getcwd()
+            last.left = list(sys.path), dict(os.environ)
+            sys.path[:], self._importer.sources = self._path, {}
 
     def enter(self, shipment: Shipment) -> None:
         """Takes on a job's surroundings."""
@@ -48,33 +63,23 @@ class Surroundings:
             raise UsageError(
                 "A worker has another raymr than the driver. Install one on all nodes."
             )
-        imprint = self._interpreter.lift()
-        if (last := self._current) is not None:
-            last.imprint = imprint
-            # A program's next job finds its modules loaded, unless one of them may have changed.
-            same = all(
-                name in last.sources and last.sources[name] == shipment.sources.get(name)
-                for name in imprint.modules
-            )
-            if (
-                shipment.imprint is None
-                and same
-                and last.path == shipment.path
-                and not self._shared
-            ):
-                shipment.imprint = imprint
-        self._interpreter.press(shipment.imprint or Imprint())
+        if self._shared:
+            self.leave()
+        else:
+            self._hand_on(shipment)
         self._importer.sources, whereabouts.home = shipment.sources, shipment.home
         importlib.invalidate_caches()
-        users = [f for f in shipment.path if self._mirrors or own_file("", os.path.join(f, "_.py"))]
-        sys.path[:] = dict.fromkeys([*users, *self._path])
-        if not self._has_working_dir:
+        sys.path[:], variables = shipment.left or self._first(shipment)
+        mirrored = shipment.left is not None or not self._has_working_dir
+        for folder in [self._folder, shipment.folder] if mirrored else [self._folder]:
             with suppress(OSError):
-                os.chdir(shipment.folder)
-        self._set_variables(shipment)
+                os.chdir(folder)
+        _set_variables(variables)
         shipment.access.adopt()
         self._current = shipment
-        _apply(shipment.state)
+        self._interpreter.press(shipment.imprint or Imprint(), shipment.sources)
+        if not self._shared:
+            _apply(shipment.state)
 
     def unpack(self, shipment: Shipment) -> Program:
         """Takes on a new job's surroundings, and loads its code."""
@@ -88,18 +93,39 @@ class Surroundings:
         scratch = program.scratch if files.is_remote(program.scratch) else folder
         return replace(program, scratch=scratch, spills=folder)
 
-    def _set_variables(self, shipment: Shipment) -> None:
+    def _hand_on(self, shipment: Shipment) -> None:
+        """A program's next job finds its modules loaded, unless one of them may have changed."""
+        imprint = self._interpreter.lift()
+        if (last := self._current) is not None:
+            last.imprint = imprint
+            same = all(
+                name in last.sources and last.sources[name] == shipment.sources.get(name)
+                for name in imprint.modules
+            )
+            if shipment.imprint is None and same and last.path == shipment.path:
+                shipment.imprint = imprint
+
+    def _first(self, shipment: Shipment) -> tuple[list[str], dict[str, str]]:
+        """The import path and the variables that a job starts with."""
+
         def is_kept(name: str) -> bool:
             machine = name in _OF_THE_MACHINE or name.startswith(_MACHINE_PREFIXES)
             own = name.startswith(_OF_THE_WORKER) or name in shipment.overridden
             return own or (machine and not self._mirrors)
 
-        wanted = {} if self._mirrors else dict(self._variables)
+        users = [f for f in shipment.path if self._mirrors or own_file("", os.path.join(f, "_.py"))]
+        wanted = {n: v for n, v in self._variables.items() if is_kept(n) or not self._mirrors}
         wanted |= {name: value for name, value in shipment.variables.items() if not is_kept(name)}
-        for name in os.environ.keys() - wanted.keys():
-            if not is_kept(name):
-                del os.environ[name]
-        os.environ.update({n: v for n, v in wanted.items() - os.environ.items() if not is_kept(n)})
+        return list(dict.fromkeys([*users, *self._path])), wanted
+
+
+def _set_variables(wanted: Mapping[str, str]) -> None:
+    present = dict(os.environ)
+    for name in present.keys() - wanted.keys():
+        del os.environ[name]
+    os.environ.update(wanted.items() - present.items())
+    if present.get("TZ") != wanted.get("TZ"):
+        time.tzset()
 
 
 def _apply(state: Sequence[Setting]) -> None:

@@ -22,6 +22,9 @@ class _Stream(io.TextIOWrapper):
                 super().write(text)
         return len(text)
 
+    def close(self) -> None:
+        """The next job prints here too."""
+
 
 class Capture:
     """Points stdout and stderr at a file. A pipe would block C code that holds the GIL."""
@@ -32,15 +35,17 @@ class Capture:
         standard = io.BufferedWriter(io.FileIO(2, "w", closefd=False))
         self._stream = _Stream(standard, "utf-8", "backslashreplace", line_buffering=True)
         sys.stdout = sys.stderr = self._stream
-        self._offset = 0
+        self._offset = self.spent = 0
         self.reset()
 
-    def reset(self) -> None:
-        """Starts a new allowance."""
+    def reset(self, spent: int = 0) -> None:
+        """Starts the allowance of a job that has printed so many bytes here before."""
         with self._lock:
             self._file.truncate(0)
-            self._offset, self._stream.muted = 0, False
+            self._offset, self.spent, self._stream.muted = 0, spent, False
             self._point_at(self._file.fileno())
+            if spent >= MOST_BYTES:
+                self._mute()
 
     def drain(self, flush: bool = False) -> bytes:
         """What has been printed since the last call."""
@@ -50,15 +55,19 @@ class Capture:
         with self._lock:
             if self._stream.muted:
                 return b""
-            printed = os.pread(self._file.fileno(), MOST_BYTES - self._offset, self._offset)
+            printed = os.pread(self._file.fileno(), MOST_BYTES - self.spent, self._offset)
+            self.spent += len(printed)
             self._offset += len(printed)
-            if self._offset < MOST_BYTES:
+            if self.spent < MOST_BYTES:
                 return printed
-            self._stream.muted = True
-            with open(os.devnull, "wb") as nowhere:
-                self._point_at(nowhere.fileno())
-            self._file.truncate(0)
+            self._mute()
             return printed + b"\nraymr: a worker has printed 1 MB, and the rest is dropped.\n"
+
+    def _mute(self) -> None:
+        self._stream.muted = True
+        with open(os.devnull, "wb") as nowhere:
+            self._point_at(nowhere.fileno())
+        self._file.truncate(0)
 
     def _point_at(self, descriptor: int) -> None:
         for standard in (1, 2):

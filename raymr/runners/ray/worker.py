@@ -6,9 +6,9 @@ import os
 import pickle
 import platform
 import threading
-import time
 from contextlib import suppress
 from itertools import count
+from time import sleep
 from typing import Any
 
 import pyarrow as pa
@@ -24,6 +24,7 @@ from raymr.scheduling.messages import (
     Abort,
     Assignment,
     Beat,
+    Dismiss,
     Failed,
     Failure,
     Release,
@@ -60,6 +61,9 @@ class Worker:
         whereabouts.here, whereabouts.fetch = ray.get_runtime_context().get_node_id(), fetcher
         self._busy: tuple[int, Progress | None] | None = None
         self._capture = Capture()
+        self._current: str | None = None
+        self._printed: dict[str, int] = {}
+        self._printing, self._leaving = "", False
         self._unheard = 0
         pa.set_cpu_count(1)
         if shared:
@@ -77,7 +81,7 @@ class Worker:
     def run(self) -> None:
         """Works until it is killed."""
         for target in (self._beat, self._watch):
-            threading.Thread(target=target, daemon=True).start()
+            threading.Thread(target=target, name="raymr", daemon=True).start()
         report: Report | None = None
         for turn in count():
             request, instruction = Request(self._name, turn, report, frozenset(self._jobs)), None
@@ -103,9 +107,14 @@ class Worker:
 
     def _attempt(self, task: Assignment, packed: bytes | None, progress: Progress) -> Report | None:
         job = task.attempt.job
+        if job != self._current and self._must_leave():
+            return None
         try:
+            self._turn_to(job)
+            if job != self._printing:
+                self._printed[self._printing], self._printing = self._capture.spent, job
+                self._capture.reset(self._printed.get(job, 0))
             if packed is not None:
-                self._capture.reset()
                 with progress.preparing():
                     shipment = pickle.loads(packed)
                     self._jobs[job] = shipment, LoadedJob(self._surroundings.unpack(shipment))
@@ -116,17 +125,38 @@ class Worker:
             return Failed(task.attempt, Failure(str(error), "usage"), final=True)
         except Exception as error:
             return Failed(task.attempt, Failure(f"A worker cannot load the job:\n{trace(error)}"))
+        finally:
+            if job not in self._jobs:  # No Release follows for a job that did not load.
+                self._surroundings.leave()
+                self._must_leave()
 
     def _release(self, release: Release) -> None:
         for job in release.jobs & self._jobs.keys():
             shipment, loaded = self._jobs.pop(job)
+            self._turn_to(job)
             self._surroundings.enter(shipment)
             if failure := loaded.close():
                 ray.get(self._coordinator.abort.remote(Abort(job, failure)))
+        self._printed = {job: n for job, n in self._printed.items() if job in self._jobs}
+        if self._current not in self._jobs:
+            self._surroundings.leave()
+            self._must_leave()
+
+    def _turn_to(self, job: str) -> None:
+        if job != self._current:
+            self._surroundings.leave()
+            self._current = job
+
+    def _must_leave(self) -> bool:
+        """If a job has spoilt this process, asks to be replaced once its classes are closed."""
+        self._leaving = self._leaving or self._surroundings.is_spoilt()
+        if self._leaving:
+            ray.get(self._coordinator.abort.remote(Dismiss(self._name)))
+        return self._leaving
 
     def _beat(self) -> None:
         while True:
-            time.sleep(BEAT_SECONDS)
+            sleep(BEAT_SECONDS)
             if (busy := self._busy) is None:
                 continue
             turn, progress = busy
@@ -139,6 +169,6 @@ class Worker:
     def _watch(self) -> None:
         """Counts its own naps, so that a machine that slept does not find the time gone."""
         while self._unheard < ORPHAN_SECONDS:
-            time.sleep(1)
+            sleep(1)
             self._unheard += 1
         os._exit(1)
