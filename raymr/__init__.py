@@ -11,6 +11,7 @@ from raymr.task_context import Context, context
 if TYPE_CHECKING:
     from raymr.broadcasting import Broadcast, broadcast
     from raymr.formats.source import Source
+    from raymr.names import has_service, lookup, register
     from raymr.readers import (
         from_arrow,
         from_items,
@@ -50,12 +51,15 @@ __all__ = [
     "context",
     "from_arrow",
     "from_items",
+    "has_service",
+    "lookup",
     "read_csv",
     "read_files",
     "read_jsonl",
     "read_parquet",
     "read_result",
     "read_text",
+    "register",
     "run",
     "submit",
 ]
@@ -72,6 +76,7 @@ if not TYPE_CHECKING:
                 "result",
                 "running",
                 "streaming.command",
+                "names",
             ):
                 if (found := vars(import_module(f"raymr.{module}")).get(name)) is not None:
                     globals()[name] = found

@@ -13,6 +13,7 @@ from typing import Any
 
 from raymr.errors import UsageError
 from raymr.runners import capacity
+from raymr.runners.ray import registry
 from raymr.runners.ray.hosting import Host, exit_actor
 from raymr.runners.site import Site
 from raymr.runners.submission import Submission
@@ -132,6 +133,14 @@ class Methods:
     def fetch(self, node: str, path: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
         """Ranges of a segment on another node."""
         return [bytes(data) for data in self._host.fetch(node, path, ranges)]
+
+    def register(self, name: str, text: str) -> None:
+        """Stores a text under a name in Ray."""
+        registry.put(name, text)
+
+    def lookup(self, name: str) -> str | None:
+        """The text of a name in Ray."""
+        return registry.get(name)
 
     def status(self) -> dict[str, Any]:
         """The service, its workers and its jobs."""
