@@ -1,7 +1,7 @@
 """Sums a job's attempts up: stragglers, partition sizes, heavy keys, counters and errors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 from typing import Any, TypeAlias
@@ -23,6 +23,8 @@ class Slow:
     lap: Lap
     seconds: float
     size: int
+    first: bool
+    """Whether it was its worker's first, which loads the job's code."""
 
 
 def stage_name(status: Status, stage: int) -> str:
@@ -45,7 +47,7 @@ def winners(laps: Iterable[Lap]) -> Winners:
     return {(lap.stage, lap.task): lap for lap in laps if lap.outcome == "won"}
 
 
-def stragglers(laps: Iterable[Lap], won: Winners) -> list[Slow]:
+def stragglers(laps: Sequence[Lap], won: Winners) -> list[Slow]:
     """The slowest attempt of each of the tasks that were furthest behind their stage."""
     usual = {
         stage: (median_low(a.end - a.start for a in own), median_low(a.size for a in own))
@@ -53,11 +55,22 @@ def stragglers(laps: Iterable[Lap], won: Winners) -> list[Slow]:
     }
     limits = {s: max(_SLOW_FACTOR * t, t + _SLOW_SECONDS) for s, (t, _) in usual.items()}
     late = [a for a in laps if a.stage in limits and a.end - a.start > limits[a.stage]]
+    firsts = {lap.worker: lap for lap in reversed(laps)}
+    # A worker's first attempt loads the job's code, so it must also be slow among such attempts.
+    warming = sorted((a for a in firsts.values() if a.outcome == "won"), key=_seconds)
+    if warming:
+        peer = warming[(len(warming) - 1) // 2]
+        limit = max(2 * _seconds(peer), _seconds(peer) + _SLOW_SECONDS)
+        excused = {id(a) for a in firsts.values() if _seconds(a) <= limit}
+        late = [lap for lap in late if id(lap) not in excused or [lap] == warming]
     late.sort(key=lambda lap: usual[lap.stage][0] - (lap.end - lap.start))
     worst: Winners = {}
     for lap in late:
         worst.setdefault((lap.stage, lap.task), lap)
-    return [Slow(lap, *usual[lap.stage]) for lap in list(worst.values())[:_MOST_STRAGGLERS]]
+    return [
+        Slow(lap, *usual[lap.stage], lap is firsts[lap.worker])
+        for lap in list(worst.values())[:_MOST_STRAGGLERS]
+    ]
 
 
 def straggler(status: Status, slow: Slow, won: Winners) -> dict[str, Any]:
@@ -72,6 +85,7 @@ def straggler(status: Status, slow: Slow, won: Winners) -> dict[str, Any]:
         "usual_seconds": slow.seconds,
         "bytes": winner.size,
         "usual_bytes": slow.size,
+        "first": slow.first,
         "beaten_by": winner.worker if winner is not lap and winner.backup else None,
     }
 
@@ -154,6 +168,10 @@ def _by_stage(won: Winners) -> dict[int, list[Lap]]:
     for lap in won.values():
         stages[lap.stage].append(lap)
     return dict(sorted(stages.items()))
+
+
+def _seconds(lap: Lap) -> float:
+    return lap.end - lap.start
 
 
 def _weight(lap: Lap) -> int:

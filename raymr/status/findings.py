@@ -8,6 +8,7 @@ from raymr.status.wording import brief_duration, counted, share, size
 
 _HOT_SHARE, _LEAST_RECORDS = 0.1, 100
 _SKEW_FACTOR, _LEAST_BYTES = 3, 10_000
+_LONG_WAIT = 2.0
 _FAULTS = {
     "raised": "raised an error",
     "crashed": "ended when a worker died",
@@ -18,6 +19,11 @@ _FAULTS = {
 def of(job: dict[str, Any], outcomes: Mapping[Any, int]) -> list[dict[str, str]]:
     """Each finding has a kind, a headline and a detail."""
     found = [*map(_straggler, job["stragglers"]), *_hot_keys(job), *_skews(job)]
+    if (waited := job["timeline"]["waited"]) > max(_LONG_WAIT, job["seconds"] / 2):
+        headline = f"The first task began after {brief_duration(waited)}"
+        found.append(
+            ("wait", headline, "Ray or its workers were starting, or busy with other jobs.")
+        )
     if parts := [
         f"{counted(outcomes[outcome], 'attempt')} {words}"
         for outcome, words in _FAULTS.items()
@@ -36,11 +42,13 @@ def _straggler(slow: dict[str, Any]) -> tuple[str, str, str]:
     )
     if slow["bytes"] > 2 * slow["usual_bytes"]:
         detail += f" It read more: {size(slow['bytes'])} against {size(slow['usual_bytes'])}."
+    elif slow["first"]:
+        detail += " It was its worker's first, which also loads the job's code."
     elif slow["outcome"] == "won":
         detail += " The size of its input does not explain that."
     if slow["beaten_by"]:
         detail += f" A backup on {slow['beaten_by']} finished first."
-    return "straggler", f"{slow['task']} is a straggler, on {slow['worker']}", detail
+    return "straggler", f"{slow['task']} is a straggler, on worker {slow['worker']}", detail
 
 
 def _hot_keys(job: dict[str, Any]) -> Iterator[tuple[str, str, str]]:

@@ -36,11 +36,11 @@ def of_service(about: dict[str, Any], histories: list[History]) -> dict[str, Any
 
 
 def of_job(history: History) -> dict[str, Any]:
-    """All about one job. The times of its attempts are seconds since it was submitted."""
+    """All about one job. The times of its attempts are seconds since the first began."""
     status, laps = history.snapshot()
     winners = figures.winners(laps)
     slow = figures.stragglers(laps, winners)
-    job = _brief(history, status) | {
+    job: dict[str, Any] = _brief(history, status) | {
         "failure": status.failure and figures.clipped(status.failure.message),
         "attempts": len(laps),
         "unrecorded_tasks": max(0, sum(s.done for s in status.stages) - len(winners)),
@@ -52,7 +52,7 @@ def of_job(history: History) -> dict[str, Any]:
         **figures.errors(status, laps),
     }
     marked = [one.lap for one in slow]
-    job["timeline"] = timeline(status, laps, marked, history.submitted, job["seconds"])
+    job["timeline"] = timeline(status, laps, marked, history.submitted)
     return job | {"findings": findings.of(job, Counter(lap.outcome for lap in laps))}
 
 

@@ -12,12 +12,11 @@ _MOST_ROWS, _SLOTS, _MOST_UNMERGED = 40, 80, 400
 
 
 def timeline(
-    status: Status, laps: Sequence[Lap], slow: Sequence[Lap], origin: float, seconds: float
+    status: Status, laps: Sequence[Lap], slow: Sequence[Lap], submitted: float
 ) -> dict[str, Any]:
     """A row for each worker. Among many, those with stragglers and faults, then the busiest."""
-    # The scheduler's node may have another clock than the one that noted the submission.
-    origin = min(origin, min((lap.start for lap in laps), default=origin))
-    span = max(seconds, max((lap.end for lap in laps), default=origin) - origin, 0.001)
+    origin = min((lap.start for lap in laps), default=submitted)
+    span = max(max((lap.end for lap in laps), default=origin) - origin, 0.001)
     by_worker: dict[str, list[Lap]] = defaultdict(list)
     for lap in laps:
         by_worker[lap.worker].append(lap)
@@ -54,7 +53,12 @@ def timeline(
                 "bars": list(map(bar, groups)),
             }
         )
-    return {"seconds": span, "workers": rows, "workers_left_out": len(busy) - len(names)}
+    return {
+        "waited": max(0.0, origin - submitted),
+        "seconds": span,
+        "workers": rows,
+        "workers_left_out": len(busy) - len(names),
+    }
 
 
 def _merged(
