@@ -83,12 +83,12 @@ def _index(options: argparse.Namespace) -> None:
     if options.server:
         changes = _client(options).add(found)
     else:
-        changes = indexing.add(options.index, found, options.encoding or "utf-8")
+        changes = indexing.add(options.index, found, options.encoding)
     problems |= changes.left_out
     for name, problem in sorted(problems.items()):
         print(_printable(f"raymr: left out {name}: {problem}."), file=sys.stderr)
     if any("UTF-8 text" in problem for problem in problems.values()) and not options.server:
-        print("raymr: for text in another encoding, name it: --encoding cp1252.", file=sys.stderr)
+        print("raymr: if some are text, index those alone with --encoding NAME.", file=sys.stderr)
     _show(
         f"{changes.added:,} added, {changes.replaced:,} replaced, "
         f"{changes.unchanged:,} unchanged, {len(problems):,} left out\n"

@@ -1,5 +1,6 @@
 """Changes an index: adds, replaces and removes documents, and merges segments."""
 
+import codecs
 import fcntl
 import json
 import math
@@ -44,14 +45,18 @@ class Changes:
 
 
 def add(
-    folder: str, documents: Sequence[Document], encoding: str = "utf-8", **settings: Any
+    folder: str, documents: Sequence[Document], encoding: str | None = None, **settings: Any
 ) -> Changes:
-    """Indexes the documents that are new or have changed. `settings` are those of `raymr.run`."""
+    """Indexes the documents that are new or have changed. `settings` are those of `raymr.run`.
+
+    Without `encoding` they are UTF-8, and an unchanged one stays as it was read before.
+    """
+    encoding = encoding and _codec(encoding)
     with _changing(folder, create=True) as index:
         changes, fresh, stale = _compare(index, documents, encoding)
         parts = _without(index, stale.values())
         if fresh:
-            part = _build(index, fresh, encoding, settings)
+            part = _build(index, fresh, encoding or "utf-8", settings)
             problems = index.segment(part).documents.column("problem").to_pylist()
             for document, problem in zip(fresh, problems):
                 if problem is not None:
@@ -75,6 +80,16 @@ def remove(folder: str, names: Sequence[str], origins: Sequence[str] = (), **set
             places.add(place)
         _publish(replace(index, parts=_without(index, places)), settings)
     return len(places)
+
+
+def _codec(encoding: str) -> str:
+    try:
+        "".encode(encoding)
+        return codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        raise raymr.UsageError(
+            f"{encoding!r} is not a text encoding. Name one such as cp1252 or utf-16."
+        ) from None
 
 
 @contextmanager
@@ -108,7 +123,11 @@ def _changing(folder: str, create: bool) -> Iterator[Snapshot]:
 
 
 def _look_up(index: Snapshot, column: str, values: Sequence[str]) -> dict[str, Place]:
-    wanted, found = pa.array([value for value in values if value], pa.string()), dict[str, Place]()
+    # A name that is not UTF-8 is in no index, and Arrow would refuse it.
+    possible = [
+        value for value in values if value and value.encode(errors="ignore").decode() == value
+    ]
+    wanted, found = pa.array(possible, pa.string()), dict[str, Place]()
     for number, part in enumerate(index.parts) if len(wanted) else ():
         own = index.segment(part).documents.column(column)
         rows = np.flatnonzero(pc.is_in(own, wanted).to_numpy(False) & ~part.gone)
@@ -119,23 +138,27 @@ def _look_up(index: Snapshot, column: str, values: Sequence[str]) -> dict[str, P
 
 
 def _compare(
-    index: Snapshot, documents: Sequence[Document], encoding: str
+    index: Snapshot, documents: Sequence[Document], encoding: str | None
 ) -> tuple[Changes, list[Document], dict[str, Place]]:
     """The documents that must be indexed, by name, and what each of them replaces."""
-    named = _look_up(index, "name", [document.name for document in documents])
-    by_origin = _look_up(index, "origin", [document.origin for document in documents])
-    changes, fresh, stale = Changes(), {}, dict[str, Place]()
+    origins = [document.origin for document in documents]
+    named = _look_up(index, "name", [document.name for document in documents] + origins)
+    by_origin = _look_up(index, "origin", origins)
+    changes, fresh, stale = Changes(), dict[str, Document](), dict[str, Place]()
 
-    def known(place: Place) -> dict[str, Any]:
+    def known(place: Place | None) -> dict[str, Any]:
+        if place is None:
+            return {}
         table = index.segment(index.parts[place[0]]).documents
         return dict(table.slice(place[1], 1).to_pylist()[0])
 
-    for document in documents:
-        place = by_origin.get(document.origin) or named.get(document.name)
-        old = known(place) if place else {}
-        if document.origin and old.get("origin") not in (None, "", document.origin):
+    for document in {own.origin or own.name: own for own in documents}.values():
+        old = known(place := by_origin.get(document.origin) or named.get(document.name))
+        owner = old.get("origin") or (document.name in fresh and fresh[document.name].origin)
+        if document.origin and owner and owner != document.origin and os.path.exists(owner):
             # Another file has this name, as it was given from another folder.
-            document, place, old = replace(document, name=document.origin), None, {}
+            document = replace(document, name=document.origin)
+            old = known(place := named.get(document.name))
         if old and _is_same(document, old, encoding):
             changes.unchanged += old["problem"] is None
             changes.left_out |= {old["name"]: old["problem"]} if old["problem"] else {}
@@ -150,12 +173,16 @@ def _compare(
     return changes, [fresh[name] for name in sorted(fresh)], stale
 
 
-def _is_same(document: Document, old: Mapping[str, Any], encoding: str) -> bool:
+def _is_same(document: Document, old: Mapping[str, Any], encoding: str | None) -> bool:
     used, _, stamp = old["stamp"].partition(" ")
-    if used == encoding and document.stamp and stamp == document.stamp:
+    if used != (encoding or ("utf-8" if old["problem"] else used)):
+        return False
+    if document.origin not in ("", old["origin"]):
+        return False  # It has moved, and must be known by its new path from now on.
+    if document.stamp and stamp == document.stamp:
         return True
     with suppress(OSError):
-        return bool(used == encoding and document.digest() == old["digest"])
+        return bool(document.digest() == old["digest"])
     return False
 
 

@@ -119,10 +119,17 @@ def write_shards(folder: str, tables: Iterable[pa.RecordBatch]) -> list[str]:
 
     size = 0
     for table in filter(len, tables):
-        held.append(table)
-        if (size := size + table.nbytes) >= SHARD_BYTES:
-            flush()
-            size = 0
+        # Each of the two columns also has an offset of 4 bytes.
+        ends = np.cumsum(sum(pc.binary_length(own).to_numpy() + 4 for own in table.columns))
+        start, done = 0, 0
+        while start < len(table):
+            stop = min(int(np.searchsorted(ends, done + SHARD_BYTES - size)) + 1, len(table))
+            held.append(table[start:stop])
+            size += ends[stop - 1] - done
+            start, done = stop, ends[stop - 1]
+            if size >= SHARD_BYTES:
+                flush()
+                size = 0
     if held:
         flush()
     return firsts
