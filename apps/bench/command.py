@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from . import datasets, faults, report
+from . import datasets, faults, report, search, service
 from .engines import ENGINES, Engine
 from .measuring import Case, compare
 from .options import BadUsage, Options, parse
@@ -41,6 +41,15 @@ def _run(options: Options, folder: Path) -> int:
     if options.faults:
         text, records = _cases([WORKLOADS["wordcount"], WORKLOADS["sort"]], options, folder)
         return faults.measure(text, records, folder / "output", options.repeat, options.timeout)
+    if options.service:
+        _given(options)
+        text_file = options.text or _generated("text", service.SCALE, options.data or folder)[0]
+        return service.measure(text_file, options.repeat, options.timeout)
+    if options.search:
+        documents = options.search
+        if not isinstance(documents, Path):
+            documents = _generated("documents", options.scale, options.data or folder)[0].parent
+        return search.measure(documents, folder, options.repeat, options.timeout)
     workloads, engines = _matched(options)
     engines = [replace(each, nodes=options.nodes) if each.on_ray else each for each in engines]
     cases = _cases(workloads, options, folder)
@@ -85,21 +94,25 @@ def _installed(chosen: list[Engine] | None, workloads: list[str]) -> list[Engine
 
 def _cases(workloads: list[Workload], options: Options, folder: Path) -> list[Case]:
     given = _given(options)
-    cache = options.data or folder
     cases = []
+    for workload in workloads:
+        name = workload.dataset
+        files = given.get(name) or _generated(name, options.scale, options.data or folder)
+        warm_up = _generated(name, min(options.scale, WARM_UP_SCALE), folder)
+        cases.append(Case(workload, files, warm_up))
+    return cases
+
+
+def _generated(name: str, scale: float, cache: Path) -> list[Path]:
     try:
         cache.mkdir(parents=True, exist_ok=True)
-        for workload in workloads:
-            name = workload.dataset
-            files = given.get(name) or datasets.generated(name, options.scale, cache)
-            if not files:
-                raise BadUsage(f"{cache} holds an empty {name} folder. Delete it to make it anew.")
-            warm_up = datasets.generated(name, min(options.scale, WARM_UP_SCALE), folder)
-            cases.append(Case(workload, files, warm_up))
+        files = datasets.generated(name, scale, cache)
     except OSError as error:
         reason = error.strerror or error
         raise BadUsage(f"Cannot write data in {cache}: {reason}. Name another --data.") from None
-    return cases
+    if not files:
+        raise BadUsage(f"{cache} holds an empty {name} folder. Delete it to make it anew.")
+    return files
 
 
 def _given(options: Options) -> dict[str, list[Path]]:

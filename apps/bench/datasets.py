@@ -19,6 +19,7 @@ ROW_GROUP = 125_000
 WORDS = 38_000_000
 VOCABULARY = 700_000
 WORDS_PER_LINE = 5
+DOCUMENT_BYTES = 6_000
 RECORDS = 10_000_000
 LINEITEMS = 18_000_000
 PARTS = 600_000
@@ -77,6 +78,18 @@ def _write_text(folder: Path, scale: float, random: np.random.Generator) -> None
                 file.write(text.buffers()[2][: pc.sum(pc.binary_length(text)).as_py()])
 
 
+def _write_documents(folder: Path, scale: float, random: np.random.Generator) -> None:
+    """The text, cut at line ends into documents of very different lengths."""
+    _write_text(folder, scale, random)
+    for whole in sorted(folder.iterdir()):
+        with open(whole, "rb") as file:
+            number = 0
+            while lines := file.readlines(1 + int(random.lognormal(np.log(DOCUMENT_BYTES), 1))):
+                (folder / f"{whole.stem}-{number:06}.txt").write_bytes(b"".join(lines))
+                number += 1
+        whole.unlink()
+
+
 def _write_records(folder: Path, scale: float, random: np.random.Generator) -> None:
     widths = {"key": 10, "value": 90}
     schema = pa.schema(dict.fromkeys(widths, pa.string()))
@@ -117,6 +130,7 @@ def _strings(
 
 GENERATORS: dict[str, Callable[[Path, float, np.random.Generator], None]] = {
     "text": _write_text,
+    "documents": _write_documents,
     "records": _write_records,
     "lineitem": _write_lineitem,
 }

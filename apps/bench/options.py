@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 # A wait of over 24 days overflows poll(), and no other number here has a use for more.
 LARGEST = 1_000_000
+_COMPARING = ("workloads", "engines", "nodes", "lineitem", "json")
+_UNUSED = {"faults": _COMPARING, "service": (*_COMPARING, "scale"), "search": (*_COMPARING, "text")}
 
 
 class BadUsage(Exception):
@@ -33,6 +35,9 @@ class Options:
     lineitem: Path | None
     json: Path | None
     faults: bool
+    service: bool
+    search: Path | bool
+    """A folder of documents, or whether to search generated ones."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -92,12 +97,33 @@ def parse(argv: list[str]) -> Options:
     add("--text", type=_path, metavar="PATH", help="count the words of this UTF-8 file or folder")
     add("--lineitem", type=_path, metavar="PATH", help="group this TPC-H lineitem, in Parquet")
     add("--json", type=_writable, metavar="FILE", help="write the results here as well")
+    add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--faults",
         action="store_true",
         help="time what killed processes, the journal and checksums cost raymr",
     )
-    return Options(**vars(parser.parse_args(argv)))
+    add(
+        "--service",
+        action="store_true",
+        help="time a whole `raymr run wordcount` of a small file, or of --text, with a service "
+        "and without",
+    )
+    add(
+        "--search",
+        type=_path,
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="DIR",
+        help="time the search app beside SQLite FTS5 and Tantivy (default: generated documents)",
+    )
+    given = vars(parser.parse_args(argv))
+    for mode, unused in _UNUSED.items():
+        for name in unused if given[mode] else ():
+            if given[name] != parser.get_default(name):
+                raise BadUsage(f"--{name} does not apply to --{mode}.")
+    return Options(**given)
 
 
 def _some_of(known: Mapping[str, T]) -> Callable[[str], list[T]]:

@@ -1,7 +1,6 @@
 """Starts an engine in a process of its own, holds it to a time limit and leaves nothing behind."""
 
 import os
-import shutil
 import site
 import subprocess
 import sys
@@ -63,15 +62,13 @@ class EngineProcess:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(patience)
         finally:
-            _kill_session(child.pid)
+            kill_session(child.pid)
             child.wait()
-            shutil.rmtree(self._home, ignore_errors=True)
+            self._folder.cleanup()
 
     def _start(self) -> None:
-        short = len(tempfile.gettempdir()) <= LONGEST_TEMPORARY
-        self._home = Path(tempfile.mkdtemp(prefix="bench-", dir=None if short else "/tmp"))
-        # Without this file a Ray head asks the cloud metadata addresses where it runs.
-        (self._home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        self._folder = new_home()
+        self._home = Path(self._folder.name)
         self._connection, theirs = Pipe()
         arguments = [self.engine.module, str(self.engine.nodes), str(theirs.fileno())]
         with theirs, open(self._home / "log", "wb") as log:
@@ -99,6 +96,15 @@ class EngineProcess:
         return reply
 
 
+def new_home() -> tempfile.TemporaryDirectory[str]:
+    """A folder for `environment`."""
+    parent = None if len(tempfile.gettempdir()) <= LONGEST_TEMPORARY else "/tmp"
+    home = tempfile.TemporaryDirectory(prefix="bench-", dir=parent, ignore_cleanup_errors=True)
+    # Without this file a Ray head asks the cloud metadata addresses where it runs.
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}\n")
+    return home
+
+
 def environment(home: Path) -> dict[str, str]:
     """The variables under which an engine stays on this machine and writes only below `home`."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("RAYMR_")}
@@ -112,7 +118,7 @@ def environment(home: Path) -> dict[str, str]:
     }
 
 
-def _kill_session(leader: int) -> None:
+def kill_session(leader: int) -> None:
     # Ray's workers lead process groups of their own, so one signal to the group would miss them.
     deadline = time.monotonic() + SECONDS_TO_STOP
     while (members := _session(leader)) and time.monotonic() < deadline:

@@ -33,6 +33,13 @@ def this_machine(engines: list[Engine]) -> Machine:
     return Machine(system, cpus(), psutil.virtual_memory().total, versions)
 
 
+def describe(machine: Machine) -> list[str]:
+    return [
+        f"{machine.system}, {machine.cpus} CPUs, {machine.memory / 2**30:.0f} GiB",
+        ", ".join(f"{name} {number}" for name, number in machine.versions.items()),
+    ]
+
+
 def as_text(comparisons: list[Comparison], machine: Machine, repeat: int) -> str:
     rows = [["workload", "engine", "input", "time", "/ raymr", "answers"]]
     for each in comparisons:
@@ -43,12 +50,11 @@ def as_text(comparisons: list[Comparison], machine: Machine, repeat: int) -> str
     runs = "one run" if repeat == 1 else f"median of {repeat} runs (fastest-slowest)"
     return "\n".join(
         [
-            *_aligned(rows),
+            *aligned(rows),
             "",
             *(line for each in comparisons for line in _problems(each)),
             f"Job time on a warm engine, from files in to files out: {runs}.",
-            f"{machine.system}, {machine.cpus} CPUs, {machine.memory / 2**30:.0f} GiB",
-            ", ".join(f"{name} {number}" for name, number in machine.versions.items()),
+            *describe(machine),
         ]
     )
 
@@ -91,7 +97,7 @@ def _input_bytes(comparison: Comparison) -> int:
     return sum(file.stat().st_size for file in comparison.case.files)
 
 
-def _aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows)]
     return [
         "  ".join(

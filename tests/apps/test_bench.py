@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymr.apps import bench
-from raymr.apps.bench import datasets, process
+from raymr.apps.bench import corpus, datasets, process, search, service
 from raymr.apps.bench.answers import read_answer
 from raymr.apps.bench.engines import ENGINES
 from raymr.apps.bench.outputs import WrongOutput
@@ -63,7 +63,8 @@ def nothing_left_behind(monkeypatch):
         homes = []
         environment = process.environment
         monkeypatch.setattr(tempfile, "tempdir", folder)
-        monkeypatch.setattr(process, "environment", lambda h: homes.append(h) or environment(h))
+        for module in (process, service):
+            monkeypatch.setattr(module, "environment", lambda h: homes.append(h) or environment(h))
         yield
         assert homes and not any(home.exists() for home in homes)
         assert os.listdir(folder) == []
@@ -202,6 +203,10 @@ def test_data_is_seeded_and_cached(tmp_path, monkeypatch, dataset):
         ["--lineitem", __file__],
         ["--data", __file__],
         ["--json", "no/such/folder/times.json"],
+        ["--search", "no/such/folder"],
+        ["--search", os.devnull],
+        ["--search", "--service"],
+        ["--service", "--nodes", "2"],
     ],
 )
 def test_bad_usage_is_refused_in_one_line(capsys, flags):
@@ -250,3 +255,56 @@ def test_the_costs_of_faults_are_measured_on_the_same_answer(capsys, nothing_lef
         "journal and checksums in a sort",
         "Medians of 1. The answers agree.",
     ]
+
+
+@pytest.mark.slow
+def test_a_command_is_timed_with_a_service_and_without(capsys, nothing_left_behind):
+    assert bench.main(["--service", "--repeat", "1"]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    names = [line.split(":")[0] for line in lines[:3]]
+    assert names == ["with no service", "with a service", "speed-up"]
+    assert lines[-1].endswith("The answers agree.")
+
+
+@pytest.mark.slow
+def test_a_service_bench_out_of_time_leaves_nothing(capsys, nothing_left_behind):
+    assert bench.main(["--service", "--timeout", "0.01"]) == 1
+    assert "did not end within 0.01 s" in capsys.readouterr().err
+
+
+def test_the_search_engines_match_the_same_documents(tmp_path, capsys, nothing_left_behind):
+    # Only raymr reads the ligature as "fi", so that document must stay out of the comparison.
+    texts = [b"Fish and_chips", b"fish or NOT", "\ufb01sh".encode(), b"\xff fish", b"fish\0", b""]
+
+    code = bench.main(["--search", str(write_lines(tmp_path / "d", *texts)), "--repeat", "1"])
+
+    lines = capsys.readouterr().out.splitlines()
+    assert code == 0, lines
+    assert [line.split()[0] for line in lines[:4]] == ["engine", "raymr", "fts5", "tantivy"]
+    assert lines[-1].startswith("4 documents") and lines[-1].endswith("The answers agree.")
+
+
+def test_search_shows_a_difference_and_a_missing_peer(monkeypatch, capsys):
+    def figures(engine, *_):
+        return search._Figures(1.0, 1, [0.1] * 6, [[2, 5], [1 + (engine.name == "fts5"), 5]])
+
+    *present, tantivy = search.ENGINES
+    monkeypatch.setattr(search, "ENGINES", (*present, replace(tantivy, imports=("absent",))))
+    monkeypatch.setattr(search, "_measure", figures)
+
+    assert bench.main(["--search", *TINY]) == 1
+    printed = capsys.readouterr().out
+    assert "1 on raymr, 2 on fts5" in printed and "tantivy: missing" in printed
+    assert "as fast" not in printed
+
+
+def test_queries_are_seeded_and_of_common_and_rare_words(tmp_path):
+    files = datasets.generated("documents", 0.005, tmp_path)
+    spread = Counter(word for file in files for word in set(file.read_text().split()))
+
+    queries = corpus.survey(files[0].parent).queries
+
+    assert queries == corpus.survey(files[0].parent).queries
+    assert set(map(len, queries)) == {1, 2, 3}
+    common, rare = ([spread[word] for words in queries[n::3] for word in words] for n in (0, 1))
+    assert min(common) > 10 * max(rare) > 0
