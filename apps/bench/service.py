@@ -69,7 +69,7 @@ class _Commands:
 
 def measure(text: Path, repeat: int, timeout: float) -> int:
     """Counts words with no service and then with one, prints the medians, gives the exit code."""
-    outputs = set()
+    outputs: set[tuple[bytes, ...]] = set()
 
     def times(commands: _Commands, served: bool) -> list[float]:
         runs = [commands.run("run", "wordcount", str(text), served=served) for _ in range(repeat)]
