@@ -190,7 +190,9 @@ def _check_submission(app: Any, arguments: argparse.Namespace) -> None:
         raise UsageError("A submitted job runs on the service, and needs an output: -o OUT.")
     if inspect.isfunction(app) and apps.SOURCE in inspect.signature(app).parameters:
         raise UsageError("This app runs its jobs itself, so it must stay to do so. Use raymr run.")
-    client.require(given)
+    if client.reach(given) is None:
+        client.require(given)
+        raise UsageError('The address "local" keeps a job off the service. Submit without it.')
 
 
 def _submit(made: Any, source: Any, arguments: argparse.Namespace) -> str:

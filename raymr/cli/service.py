@@ -17,7 +17,7 @@ from raymr.cli.parser import Parser
 from raymr.errors import JobError, UsageError
 from raymr.runners.ray import session
 from raymr.service import client
-from raymr.service.link import Gone, Link
+from raymr.service.link import Gone, Link, refuse_if_running
 from raymr.service.messages import Hello
 
 _STOP_SECONDS = 20
@@ -48,7 +48,7 @@ def serve(argv: Sequence[str]) -> int:
         with suppress(psutil.NoSuchProcess):
             psutil.Process(hello.pid).wait()
     except KeyboardInterrupt:
-        with suppress(Gone):
+        with suppress(Gone, psutil.NoSuchProcess):
             link.call("stop")
             psutil.wait_procs([psutil.Process(hello.pid)], 5)
     return 0
@@ -106,8 +106,7 @@ def _start(given: settings.Settings, arguments: Any) -> tuple[Link, Hello]:
 
     if given.service == "none":
         raise UsageError("A service cannot be called none.")
-    if Link.by_socket(given.service) is not None:
-        raise UsageError(f"The service {given.service} is running already. See raymr status.")
+    refuse_if_running(given.service)
     port = None if arguments.no_page else arguments.port
 
     def options(private: bool) -> Options:

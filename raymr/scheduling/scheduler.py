@@ -141,7 +141,8 @@ class Scheduler:
             if over := frozenset(
                 job for job in worker.holds if worker.dismissed or not self._running(job)
             ):
-                worker.given, worker.asked = Release(over), now
+                # One at a time, so that what a job's classes print as they close is known as its.
+                worker.given, worker.asked = Release(frozenset([min(over)])), now
             elif worker.dismissed:
                 self._kill(worker)
             elif found := self._next(worker, now):

@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import time
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -60,12 +61,13 @@ class Methods:
         self._workers = options.workers or (capacity.cpus() if options.private else None)
         self._host = Host(options.name, options.private, self._workers)
         self._page: str | None = None
-        self._stopping = False
+        self._stopping = self._listening = False
         self._submitting = threading.Lock()
 
     def open(self) -> Hello:
         """Starts the socket and the page."""
         options = self._options
+        link.refuse_if_running(options.name)  # Another may have come up while Ray started.
         if options.port is not None:
             self._page = page.serve(
                 options.host, options.port, self._jobs.histories, self._describe
@@ -75,6 +77,7 @@ class Methods:
             with suppress(FileNotFoundError):
                 os.remove(path)
             listener = socket.create_server(path, family=socket.AF_UNIX, backlog=512)
+            self._listening = True
             threading.Thread(target=self._accept, args=[listener], daemon=True).start()
         threading.Thread(target=self._settle, daemon=True).start()
         return self.hello()
@@ -108,6 +111,10 @@ class Methods:
         entry = Entry(
             job.spec.id, History(job.spec.id[:12], ticket.title, ticket.output), ticket, site
         )
+        # A resume can come before the service has seen that the last client has gone.
+        for earlier in self._jobs.supersede(site.scratch):
+            self._host.cancel(earlier.key)
+            earlier.over.wait(_STOP_WAIT)
         with self._submitting:
             if self._stopping:
                 raise link.Gone("The service is stopping.")
@@ -160,8 +167,9 @@ class Methods:
         deadline = time.monotonic() + _STOP_WAIT
         for entry in running:
             entry.over.wait(max(0, deadline - time.monotonic()))
-        with suppress(OSError):
-            os.remove(link.socket_path(self._options.name))
+        if self._listening:
+            with suppress(OSError):
+                os.remove(link.socket_path(self._options.name))
         threading.Timer(2 * _SETTLE_EVERY, self._exit).start()
         return os.getpid(), self._options.private
 
@@ -191,5 +199,8 @@ class Methods:
         while True:
             time.sleep(_SETTLE_EVERY)
             for entry in self._jobs.deserted():
-                if (stays := self._jobs.settle(entry, self._host.cancel)) is not None:
-                    self._host.clear(entry.site, None if stays else (), None)
+                try:
+                    if (stays := self._jobs.settle(entry, self._host.cancel)) is not None:
+                        self._host.clear(entry.site, None if stays else (), None)
+                except Exception:  # One job's folders must not end the care of all the others.
+                    traceback.print_exc()

@@ -43,8 +43,9 @@ def reach(settings: Settings) -> Link | None:
         return None
     connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     link = None if connected else Link.by_socket(name)
-    if link and (address in (None, "", "auto") or address == link.call("hello").address):
-        return link
+    with suppress(UsageError):  # One of another version may be on another Ray too.
+        if link and (address in (None, "", "auto") or address == link.call("hello").address):
+            return link
     send = session.find_service(settings.address, name)
     return None if send is None else Link(send, name)
 
@@ -57,7 +58,9 @@ def find(settings: Settings) -> Service | None:
 
 def require(settings: Settings) -> Link:
     """The way to the service, for a command that is of no use without one."""
-    if (link := reach(settings)) is None:
+    # "local" keeps a job off the service, but is also how a service's own Ray is asked for.
+    local = (settings.address or os.environ.get("RAY_ADDRESS")) == "local"
+    if (link := Link.by_socket(settings.service) if local else reach(settings)) is None:
         raise UsageError(
             f"No service called {settings.service} is running. Start one: raymr serve."
         )

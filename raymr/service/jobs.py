@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from raymr.errors import Error, UsageError
+from raymr.runners.journal import Journal
 from raymr.runners.scratch import Scratch, is_held
 from raymr.runners.site import Site
+from raymr.scheduling.messages import Finished
 from raymr.scheduling.status import Status
 from raymr.service.messages import News, Ticket
 from raymr.status.history import History
@@ -53,7 +55,8 @@ class Jobs:
             self._entries[entry.history.id] = entry
             self._watched.append(entry)
             laps = 0
-            ended = [e for e in self._entries.values() if e.heard or e not in self._watched]
+            watched = set(self._watched)
+            ended = [e for e in self._entries.values() if e.heard or e not in watched]
             for number, old in enumerate(reversed(ended)):
                 laps += len(old.history.laps)
                 if number >= MOST_ENDED or (number and laps > _MOST_ENDED_LAPS):
@@ -97,6 +100,13 @@ class Jobs:
             laps = (*history.laps[seen:], *history.live)
             return News(replace(history.status, laps=laps), len(history.laps), printed)
 
+    def supersede(self, scratch: str) -> list[Entry]:
+        """Gives up the jobs whose scratch folder a resume has taken, and returns them."""
+        with self._lock:
+            earlier = [entry for entry in self._watched if entry.site.scratch == scratch]
+            self._watched = [entry for entry in self._watched if entry not in earlier]
+        return earlier
+
     def deserted(self) -> Iterator[Entry]:
         """The jobs that no client holds. A client holds the lock of its job's scratch folder."""
         with self._lock:
@@ -115,9 +125,12 @@ class Jobs:
                     entry.adopted = Scratch(entry.site.scratch)
             return None
         with self._lock:
+            if entry not in self._watched:
+                return None
             self._watched.remove(entry)
         entry.printed = bytearray()
-        resumable = history.status.state == "failed" or entry.abandoned or entry.heard
+        cut_short = history.status.state == "failed" or entry.abandoned
+        resumable = entry.heard or (cut_short and _may_have_progress(entry))
         stays = ticket.output is not None and history.status.state != "done" and resumable
         if ticket.report is not None and not entry.heard:
             with suppress(Error):
@@ -128,3 +141,10 @@ class Jobs:
         if entry.adopted is not None:
             entry.adopted.keep()
         return stays and os.path.isdir(entry.site.scratch)
+
+
+def _may_have_progress(entry: Entry) -> bool:
+    if any(map(files.is_remote, entry.ticket.folders)):
+        return True
+    log = Journal(entry.site.scratch)
+    return any(isinstance(event, Finished) for event in log.read()) or log.failure is not None

@@ -40,7 +40,7 @@ def own_version() -> str:
 def socket_path(name: str) -> str:
     """Where the service of this name listens. It is the same whatever TMPDIR says."""
     if not re.fullmatch(r"[\w.-]{1,40}", name, re.ASCII):
-        raise UsageError(f"A service's name has up to 40 letters, digits, - and _, not {name!r}.")
+        raise UsageError(f"A service's name has up to 40 letters, digits and ._-, not {name!r}.")
     return f"/tmp/raymr.{os.getuid()}/{name}.socket"
 
 
@@ -86,6 +86,12 @@ class Link:
         if kind == b"error":
             raise answer
         return answer
+
+
+def refuse_if_running(name: str) -> None:
+    """One user has one service of a name on a machine, since its socket has that name."""
+    if Link.by_socket(name) is not None:
+        raise UsageError(f"The service {name} is running already. See raymr status.")
 
 
 def answer(request: bytes, methods: Any) -> bytes:

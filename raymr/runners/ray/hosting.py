@@ -88,7 +88,16 @@ class Host(Loop):
         self, job: Submission, update: Callable[[Status], None], show: Callable[[bytes], None]
     ) -> None:
         """Runs a job."""
-        self.later(partial(self._pool.submit, job, update, show))
+
+        def start() -> None:
+            try:
+                self._pool.submit(job, update, show)
+            except Exception as error:  # Left to `crash`, it would fail the other jobs too.
+                failure = Failure(f"The job cannot start. {type(error).__name__}: {error}")
+                self._pool.cancel(job.spec.id, failure)
+                update(Status("failed", failure=failure))
+
+        self.later(start)
 
     def cancel(self, job: str, failure: Failure | None = None) -> None:
         """Cancels a job or, with a failure, fails it."""
