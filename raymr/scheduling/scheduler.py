@@ -80,6 +80,8 @@ class _Crew:
 
     def __init__(self) -> None:
         self.ready: OrderedDict[JobState, str] = OrderedDict()
+        self.newcomers: set[JobState] = set()
+        """Those in `ready` that have not had their first turn."""
         self.stalled: OrderedDict[Task, JobState] = OrderedDict()
         self.straggling: OrderedDict[Task, JobState] = OrderedDict()
         self.idle: tuple[OrderedDict[str, None], ...] = OrderedDict(), OrderedDict()
@@ -225,6 +227,8 @@ class Scheduler:
         if event.reconnecting:
             job.not_before = now + RECONNECT
             self._reconnecting.append(job)
+        for crew in job.spec.crews if job.state == "running" else ():
+            self._crews[crew].newcomers.add(job)
         self._changed(job, now)
 
     def _offer(self, job: JobState) -> None:
@@ -237,8 +241,8 @@ class Scheduler:
         keeps_turn = job.turn_seconds < TURN
         job.turn_seconds *= keeps_turn
         self._offer(job)
-        for crew in job.spec.crews:
-            self._crews[crew].ready.move_to_end(job, last=not keeps_turn)
+        for crew in [self._crews[name] for name in job.spec.crews]:
+            crew.ready.move_to_end(job, last=not keeps_turn or bool(crew.newcomers))
 
     def _changed(self, job: JobState, now: float) -> None:
         if job.state == "running":
@@ -274,6 +278,7 @@ class Scheduler:
                 return job, task
         while crew.ready and not worker.spare:
             job, name = crew.ready.popitem(last=False)
+            crew.newcomers.discard(job)
             may_start = job.state == "running" and job.has_room(name) and now >= job.not_before
             if may_start and (fresh := job.graph.next_task(name)):
                 crew.ready[job] = name

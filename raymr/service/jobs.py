@@ -20,7 +20,9 @@ from raymr.storage import files
 MOST_ENDED = 100
 _MOST_ENDED_LAPS = 500_000
 _MOST_PRINTED = 4 << 20
-_POLL_SECONDS = 0.1
+_SHORTEST_POLL, _LONGEST_POLL = 0.1, 5.0
+_POLLS_A_SECOND = 40
+"""Of all clients together. More would take the CPUs from their jobs."""
 
 
 @dataclass(eq=False)
@@ -93,7 +95,10 @@ class Jobs:
 
     def news(self, id: str, seen: int) -> News:
         """Waits a moment for a job to end, and tells how it stands."""
-        (entry := self.find(id)).over.wait(_POLL_SECONDS)
+        with self._lock:
+            running = sum(not entry.over.is_set() for entry in self._watched)
+        patience = min(max(running / _POLLS_A_SECOND, _SHORTEST_POLL), _LONGEST_POLL)
+        (entry := self.find(id)).over.wait(patience)
         with self._lock:
             history, printed, entry.printed = entry.history, bytes(entry.printed), bytearray()
             entry.heard = history.status.ended

@@ -18,7 +18,7 @@ from raymr.scheduling.messages import Failure
 from raymr.scheduling.status import Status
 
 NAMESPACE = "raymr"
-_CALLS_AT_ONCE = 64
+_CALLS_AT_ONCE = 256
 _ANSWER_SECONDS = 60.0
 
 
