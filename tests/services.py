@@ -101,7 +101,8 @@ class User:
 def own_environment():
     """Names a new service. With RAY_ADDRESS=local, jobs would pass it by."""
     kept = {n: v for n, v in os.environ.items() if n != "RAY_ADDRESS" and n[:6] != "RAYMR_"}
-    return kept | {"RAYMR_SERVICE": f"test-{secrets.token_hex(6)}"}
+    # At Ray's usual priority, its actors get next to no CPU on a busy machine.
+    return kept | {"RAYMR_SERVICE": f"test-{secrets.token_hex(6)}", "RAY_worker_niceness": "0"}
 
 
 class Service(Script):
