@@ -287,7 +287,7 @@ MIXED = """
     open(f"ready{me}", "w").close()
     while not os.path.exists("go"):
         time.sleep(0.05)
-    handles = [raymr.submit(*case[:3]) for case in cases]
+    handles = [raymr.submit(*case[:3], workers=1) for case in cases]
     for n, (handle, case) in enumerate(zip(handles, cases)):
         assert handle.result().to_dict() == case[3]
         open(f"right{me}-{n}", "w").close()
@@ -303,7 +303,7 @@ def test_twenty_clients_get_right_answers_though_the_coordinator_is_killed(user,
     wait_until(lambda: count("ready*") == 20, 120)
     (coordinator,) = actors_of(service, "Coordinator")
     (user.folder / "go").touch()
-    wait_until(lambda: count("right*") >= 20, 120)
+    wait_until(lambda: count("right*") >= 1, 120)
     coordinator.kill()
     assert count("right*") < 200
     for client in clients:
@@ -315,7 +315,7 @@ def test_twenty_clients_get_right_answers_though_the_coordinator_is_killed(user,
 
 @slow
 def test_memory_is_flat_over_many_small_jobs(user, service):
-    """SERVICE_JOBS=2000 with `-s` gives the figures in docs/service.md."""
+    """SERVICE_JOBS=2000 makes it the full check, and `-s` shows the figures."""
     code = """
         import sys, raymr, mine
         from concurrent.futures import ThreadPoolExecutor
