@@ -107,7 +107,12 @@ def _remove(options: argparse.Namespace) -> None:
 
 
 def _query(options: argparse.Namespace) -> None:
-    asked = options.given, options.rank, options.all, options.top
+    try:
+        # Bytes that the locale could not decode would split a word in two.
+        words = [word.encode(errors="surrogateescape").decode() for word in options.given]
+    except UnicodeError:
+        raise raymr.UsageError("The query is not UTF-8. Check the terminal's locale.") from None
+    asked = words, options.rank, options.all, options.top
     if options.server:
         hits = _client(options).search(*asked)
     else:

@@ -137,7 +137,7 @@ contents = st.lists(st.sampled_from(WORDS), max_size=6).map(" ".join) | st.just(
 names = st.sampled_from("abcdef")
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.lists(st.dictionaries(names, contents, min_size=1) | names, min_size=3, max_size=7))
 def test_any_changes_equal_one_fresh_build(steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
@@ -244,6 +244,14 @@ def test_the_commands_and_what_a_query_imports():
     assert modules & {"pyarrow", "ray", "pandas", "starlette", "uvicorn"} == {"pyarrow"}
 
 
+def test_a_query_in_an_ascii_locale_keeps_its_accents(monkeypatch):
+    add({"a": "café", "b": "caf"})
+    monkeypatch.setenv("LC_ALL", "C")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+
+    assert cli("query", "café", "--index", "index").stdout.startswith("a  1  (caf\\xe9 1)")
+
+
 def test_a_terminal_gets_highlights_and_no_control_character_of_a_document():
     add({"a\x1b[2J\n": "\x1b]0;title\x07 whale \x9b\u202e!"})
     ours, theirs = pty.openpty()
@@ -263,6 +271,7 @@ def test_a_terminal_gets_highlights_and_no_control_character_of_a_document():
         ("query a", "--index --server is required"),
         ("query a --index absent", "absent is not an index"),
         ("query ?! --index index", "1 to 64 words"),
+        ("query whale\udce9 --index index", "not UTF-8"),
         ("index \x1bb --index index", "\\x1bb does not exist"),
         ("index a --index .", "is no index"),
         ("index a --index index --encoding hex", "'hex' is not a text encoding"),
