@@ -21,9 +21,9 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: list[str]) -> int:
     """Runs the command. Each one imports what it needs, so that a query starts quickly."""
     if argv[:1] == ["serve"]:
-        from . import server
+        from .server import main as serve
 
-        return server.main(argv[1:])
+        return int(serve(argv[1:]))
     try:
         options = _parse(argv)
         options.run(options)
@@ -77,17 +77,15 @@ def _client(options: argparse.Namespace) -> Any:
 def _index(options: argparse.Namespace) -> None:
     from . import documents, indexing
 
-    if options.server and options.encoding:
-        raise raymr.UsageError("A server takes only UTF-8, so --encoding goes with --index.")
     found, problems = documents.find(options.given, options.index)
     if options.server:
-        changes = _client(options).add(found)
+        changes = _client(options).add(found, options.encoding or "utf-8")
     else:
         changes = indexing.add(options.index, found, options.encoding)
     problems |= changes.left_out
     for name, problem in sorted(problems.items()):
         print(_printable(f"raymr: left out {name}: {problem}."), file=sys.stderr)
-    if any("UTF-8 text" in problem for problem in problems.values()) and not options.server:
+    if any("UTF-8 text" in problem for problem in problems.values()):
         print("raymr: if some are text, index those alone with --encoding NAME.", file=sys.stderr)
     _show(
         f"{changes.added:,} added, {changes.replaced:,} replaced, "
