@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _BATCH = 32 << 20
 _CONNECT_SECONDS, _QUERY_SECONDS, _CHANGE_SECONDS = 10, 60, 3600
+_SCHEMES: dict[str, type[HTTPConnection]] = {"http": HTTPConnection, "https": HTTPSConnection}
 _ERRORS = {422: raymr.InputError, 500: raymr.JobError, 503: raymr.JobError}
 
 
@@ -95,7 +96,7 @@ class Client:
     def _connect(self) -> HTTPConnection:
         try:
             url = urlsplit(self._url)
-            kind = {"http": HTTPConnection, "https": HTTPSConnection}[url.scheme]
+            kind = _SCHEMES[url.scheme]
             if not url.hostname or url.path.strip("/") or "@" in url.netloc:
                 raise ValueError
             connection = kind(url.hostname, url.port or kind.default_port, timeout=_CONNECT_SECONDS)
