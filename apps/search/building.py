@@ -17,7 +17,12 @@ from . import segment
 from .segment import ENTRIES, FACTS, POSTING, TEXT
 from .terms import all_terms, blocks_of
 
-_WINDOW_BLOCKS = 256
+# A block has at most 16,001 terms, so a window has under 2**24.
+_WINDOW_BITS = 8
+_WINDOW_BLOCKS = 1 << _WINDOW_BITS
+
+Tally = tuple[pa.Array, NDArray[np.int64], NDArray[np.int64], NDArray[np.int64]]
+"""The distinct terms and, for each term in each block, in order: which, the block, its count."""
 
 
 def text_of(data: bytes, encoding: str) -> str:
@@ -108,14 +113,11 @@ def _postings(
     documents, lengths, windows = places[:, 0], [], []
     for start in range(0, len(blocks), _WINDOW_BLOCKS):
         terms, counts = all_terms(blocks[start : start + _WINDOW_BLOCKS])
-        where = np.repeat(np.arange(start, start + len(counts)), counts)
-        windows.append(_tally(terms, where, None, documents))
+        windows.append(_tally(terms, counts, start))
         lengths += counts.tolist()
-    distinct, owners, where, totals = windows[0]
-    if len(windows) > 1:
-        terms = pa.concat_arrays([window[0].take(window[1]) for window in windows])
-        where, totals = (np.concatenate([window[n] for window in windows]) for n in (2, 3))
-        distinct, owners, where, totals = _tally(terms, where, totals, documents)
+    distinct, owners, where, totals = windows[0] if len(windows) == 1 else _joined(windows)
+    firsts = _firsts(owners << 32 | documents[where])
+    owners, where, totals = owners[firsts], where[firsts], np.add.reduceat(totals, firsts)
     postings = np.empty(len(where), POSTING)
     postings["document"], postings["count"], postings["block"] = (
         documents[where],
@@ -126,23 +128,39 @@ def _postings(
     return distinct, _lists(postings, ends), lengths
 
 
-def _tally(
-    terms: pa.Array, blocks: Any, counts: Any, documents: Any
-) -> tuple[pa.Array, Any, Any, Any]:
-    """The distinct terms and, for each term in each document: which, its first block, its count."""
+def _tally(terms: pa.Array, counts: NDArray[np.intp], start: int) -> Tally:
+    """Tallies a window of blocks, which have `counts` terms each and are numbered from `start`."""
     encoded = terms.dictionary_encode()
-    packed = encoded.indices.to_numpy().astype(np.int64) << 32 | blocks
-    order = None if counts is None else np.argsort(packed)
-    packed = np.sort(packed) if order is None else packed[order]
-    owners, blocks = packed >> 32, packed & 0xFFFFFFFF
-    firsts = np.flatnonzero(np.diff(owners << 32 | documents[blocks], prepend=-1))
-    before = np.arange(len(packed) + 1) if order is None else np.append(0, np.cumsum(counts[order]))
+    # Every occurrence is sorted, so it pays that a term and a block fit in 32 bits.
+    packed = encoded.indices.to_numpy().view(np.uint32) << _WINDOW_BITS
+    packed |= np.repeat(np.arange(len(counts), dtype=np.uint8), counts)
+    packed.sort()
+    firsts = _firsts(packed)
+    owners, blocks = np.divmod(packed[firsts].astype(np.int64), _WINDOW_BLOCKS)
+    return encoded.dictionary, owners, blocks + start, np.diff(firsts, append=len(packed))
+
+
+def _joined(windows: Sequence[Tally]) -> Tally:
+    terms, owners, blocks, counts = zip(*windows)
+    encoded = pa.concat_arrays(terms).dictionary_encode()
+    numbers = np.split(encoded.indices.to_numpy(), np.cumsum(list(map(len, terms[:-1]))))
+    joined = np.concatenate([own[rows] for own, rows in zip(numbers, owners)], dtype=np.int64)
+    # With the row in the low bits, a plain sort is stable, and faster than an argsort.
+    packed = np.sort(joined << 32 | np.arange(len(joined)))
+    order = packed & 0xFFFFFFFF
     return (
         encoded.dictionary,
-        owners[firsts],
-        blocks[firsts],
-        np.diff(before[np.append(firsts, len(packed))]),
+        packed >> 32,
+        np.concatenate(blocks)[order],
+        np.concatenate(counts)[order],
     )
+
+
+def _firsts(numbers: NDArray[Any]) -> NDArray[np.intp]:
+    """Where each run of equal numbers starts."""
+    new = np.ones(len(numbers), bool)
+    np.not_equal(numbers[1:], numbers[:-1], out=new[1:])
+    return np.flatnonzero(new)
 
 
 def _entries(keys: list[str], values: Any) -> pa.Table:
