@@ -84,6 +84,11 @@ def identity_of(kind: type) -> str | None:
     return identity
 
 
+def is_pinned(identity: str) -> bool:
+    """Whether `pin_identity` made this identity."""
+    return identity.startswith("(")
+
+
 def class_named(identity: str) -> type | None:
     """The class that has this identity here, if any does."""
     kind: type | None = cloudpickle_core._DYNAMIC_CLASS_TRACKER_BY_ID.get(identity)

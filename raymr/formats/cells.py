@@ -12,12 +12,21 @@ from decimal import Decimal
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raymr.errors import JobError
-from raymr.records.columns import EMPTY_TUPLE, builtin, is_tuple, string_parts, to_column, to_python
+from raymr.records.columns import (
+    EMPTY_TUPLE,
+    builtin,
+    is_tuple,
+    split_text,
+    string_parts,
+    to_column,
+    to_python,
+)
 
 _ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 _UNESCAPES = {escape.encode(): text.encode() for text, escape in _ESCAPES.items()}
@@ -29,6 +38,10 @@ def texts(column: pa.Array) -> pa.Array:
     """Each value as text with no tab or line ending in it. A null stays null."""
     if pa.types.is_integer(column.type) or column.type == pa.date32():
         return column.cast(pa.string())
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
+    if pa.types.is_floating(column.type) and len(column):
+        return pc.if_else(column.is_valid(), _floats(column.cast(pa.float64()).fill_null(0)), None)
     if column.type != pa.string():
         found = [None if builtin(value) is None else _cell(value) for value in to_python(column)]
         return to_column(found).cast(pa.string())
@@ -38,6 +51,14 @@ def texts(column: pa.Array) -> pa.Array:
         if text.encode() in data:
             column = pc.replace_substring(column, text, escape)
     return column
+
+
+def _floats(column: pa.Array) -> pa.Array:
+    """As `repr` gives them. JSON has the same digits, far sooner, where no exponent is needed."""
+    sizes, numbers = np.abs(column.to_numpy()), column.to_numpy().tolist()
+    if ((sizes == 0) | ((sizes >= 1e-4) & (sizes < 1e16))).all():
+        return split_text(msgspec.json.encode(numbers)[1:-1].decode(), ",")
+    return to_column(list(map(repr, numbers)))
 
 
 def values(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -7,6 +7,7 @@ struct with the fields _0, _1, ...
 import datetime
 import pickle
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 from operator import itemgetter
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from raymr.errors import JobError
-from raymr.records.pickling import dumps
+from raymr.records.pickling import Pickled, dumps
 from raymr.records.rows import Row
 
 Numbers: TypeAlias = npt.NDArray[Any]
@@ -62,7 +63,9 @@ def to_column(values: Sequence[Any], kind: type | None = None, depth: int = 0) -
 
 def pickled(values: Sequence[Any]) -> pa.Array:
     """The pickled column for these values. None is null here too."""
-    blobs = to_column([None if v is None else dumps(v) for v in values]).cast(pa.binary())
+    blobs = to_column(
+        [v.data if type(v) is Pickled else None if v is None else dumps(v) for v in values]
+    ).cast(pa.binary())
     return pa.StructArray.from_arrays([blobs], fields=list(PICKLED), mask=blobs.is_null())
 
 
@@ -89,9 +92,9 @@ def to_python(column: pa.Array) -> list[Any]:
     if kind == EMPTY_TUPLE:
         values = [()] * len(column)
     elif pa.types.is_struct(kind) and kind.num_fields:
-        rows = zip(*map(to_python, column.flatten()))
+        fields = list(map(to_python, column.flatten()))
         names, make = kind.names, Row if holds_rows(kind) else dict
-        values = list(rows) if is_tuple(kind) else [make(zip(names, row)) for row in rows]
+        values = list(zip(*fields)) if is_tuple(kind) else zip_dicts(names, fields, make)
     elif pa.types.is_list(kind) or pa.types.is_map(kind):
         offsets, items = list_parts(column)
         if pa.types.is_map(kind):
@@ -108,6 +111,23 @@ def to_python(column: pa.Array) -> list[Any]:
         for index in np.flatnonzero(~valid(column)).tolist():
             values[index] = None
     return values
+
+
+def zip_dicts(
+    names: Sequence[str], fields: Sequence[list[Any]], kind: type[dict[str, Any]]
+) -> list[Any]:
+    """A dict for each row of some lists."""
+    rows = map(_dict_maker(len(names))(*names), *fields)
+    return list(rows if kind is dict else map(kind, rows))
+
+
+@lru_cache(maxsize=256)
+def _dict_maker(width: int) -> Any:
+    """A dict display is twice as fast as `dict(zip(...))`. No name goes into the code."""
+    keys, values = (", ".join(f"{letter}{n}" for n in range(width)) for letter in "kv")
+    return eval(
+        f"lambda {keys}: lambda {values}: {{{', '.join(f'k{n}: v{n}' for n in range(width))}}}"
+    )
 
 
 def value_at(column: pa.Array, row: int) -> Any:
@@ -204,7 +224,7 @@ def _native(values: Sequence[Any], kind: type, nullable: bool, depth: int) -> pa
         ]
         return tuples(items, len(values), mask)
     names = tuple(first)
-    if not are_field_names(names) or set(map(tuple, present)) != {names}:
+    if not are_field_names(names) or not all(map(names.__eq__, map(tuple, present))):
         return None
     fields = [to_column(list(map(itemgetter(name), filled)), None, depth) for name in names]
     return dicts(dict(zip(names, fields)), kind is Row, mask)

@@ -4,15 +4,16 @@ import datetime
 import decimal
 import io
 import pickle
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from raymr.errors import JobError, describe
-from raymr.modules import Pickler, class_named, identity_of
+from raymr.modules import Pickler, class_named, identity_of, is_pinned, user_file
 from raymr.records.rows import Row
 
 FIXED = frozenset(
@@ -45,21 +46,48 @@ class _ValuePickler(Pickler):
     """Pickles each class once, and not again with each of its instances."""
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type) and (definition := _definition(obj)) is not None:
-            _met.get(set()).add(definition[0])
-            return _load_class, definition
+        if isinstance(obj, type) and (reduced := _reduce_class(obj)) is not NotImplemented:
+            return reduced
         return NotImplemented if obj is _load_class else super().reducer_override(obj)
+
+
+class _QuickPickler(pickle.Pickler):
+    """Five times as fast. It gives up on what only cloudpickle can do, such as a lambda."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type):
+            return _reduce_class(obj)
+        if callable(obj) and obj is not _load_class and not _is_importable(obj):
+            raise pickle.PicklingError
+        return NotImplemented
+
+
+def _reduce_class(kind: type) -> Any:
+    if (definition := _definition(kind)) is None:
+        return NotImplemented
+    _met.get(set()).add(definition[0])
+    return _load_class, definition
 
 
 @lru_cache(maxsize=256)
 def _definition(kind: type) -> tuple[str, bytes] | None:
     data, identity = _dump(Pickler, kind), identity_of(kind)
-    return (identity, data) if identity is not None and b"_make_skeleton" in data else None
+    if identity is None or b"_make_skeleton" not in data:
+        return None
+    # A class that has one identity in every process comes with each job that can meet it.
+    return identity, b"" if is_pinned(identity) else data
+
+
+def _is_importable(function: Any) -> bool:
+    module = sys.modules.get(getattr(function, "__module__", None) or "__main__")
+    return module is not None and module.__name__ != "__main__" and not user_file(module)
 
 
 def _load_class(identity: str, definition: bytes) -> Any:
     """A class that is already here stays as it is. Unpickling would set it back to an old state."""
-    return class_named(identity) or pickle.loads(definition)
+    if (known := class_named(identity)) is None and not definition:
+        raise JobError(f"A value is of the class {identity}, which this job's code does not use.")
+    return known or pickle.loads(definition)
 
 
 @contextmanager
@@ -77,7 +105,7 @@ def classes_named(identities: Iterable[str]) -> tuple[type, ...]:
     return tuple(filter(None, map(class_named, sorted(identities))))
 
 
-def _dump(pickler: type[Pickler], value: Any) -> bytes:
+def _dump(pickler: type[pickle.Pickler], value: Any) -> bytes:
     pickler(file := io.BytesIO(), 5).dump(value)
     return file.getvalue()
 
@@ -90,6 +118,8 @@ def dumps(value: Any) -> bytes:
         return pickle.dumps(value, 5)
     if isinstance(value, Iterator):
         raise JobError(f"A value cannot be {describe(value)}. Make a list of it first.")
+    with suppress(Exception):
+        return _dump(_QuickPickler, value)
     try:
         return _dump(_ValuePickler, value)
     except Exception as error:
@@ -104,6 +134,25 @@ def snapshot(value: Any) -> tuple[Any, int]:
     Tuples, lists and dicts are copied, so that they can become native columns. Other objects in
     them are pickled one by one.
     """
+    kind = type(value)
+    if kind is tuple or kind is dict or kind is list:
+        # Most are flat, and a call costs as much as all of this.
+        size = 2 * _OBJECT_BYTES
+        for item in value.values() if kind is dict else value:
+            if type(item) is str:
+                size += len(item) + _OBJECT_BYTES
+            elif type(item) in FIXED:
+                size += _OBJECT_BYTES
+            else:
+                break
+        else:
+            if kind is not dict:
+                return (value if kind is tuple else value.copy()), size
+            for name in value:
+                if type(name) is not str:
+                    break
+            else:
+                return value.copy(), size
     try:
         return _copy(value, _DEEPEST)
     except _TooDeep:

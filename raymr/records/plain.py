@@ -5,6 +5,7 @@ A value may be widened to a type that holds an equal value, such as 1 to 1.0, an
 
 import datetime
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache, reduce
 from typing import Any, NoReturn
@@ -102,6 +103,9 @@ def _depth(kind: pa.DataType) -> int:
 
 
 def _unpickled(name: str, values: list[Any]) -> pa.Array:
+    if set(map(type, values)) - {type(None)} == {int, float}:
+        with suppress(pa.ArrowInvalid, OverflowError):  # Arrow refuses all that it might round.
+            return pa.array(values, pa.float64())
     kind, witness = pa.null(), None
     for value in values:
         own = None

@@ -24,6 +24,7 @@ from raymr.records.columns import (
     to_column,
     to_python,
     valid,
+    zip_dicts,
 )
 from raymr.records.rows import spelling
 
@@ -95,8 +96,7 @@ def to_rows(table: pa.RecordBatch, kind: type[dict[str, Any]] = dict) -> list[di
             partial[name] = np.flatnonzero(~flags[name].to_numpy(zero_copy_only=False))
     if not columns:
         return [kind() for _ in range(table.num_rows)]
-    names = list(columns)
-    rows = [kind(zip(names, row)) for row in zip(*map(to_python, columns.values()))]
+    rows = zip_dicts(list(columns), list(map(to_python, columns.values())), kind)
     for name, lacking in partial.items():
         for index in lacking.tolist():
             del rows[index][name]

@@ -55,6 +55,11 @@ class InlineRunner:
                     break
                 self._progress = Progress(task.attempt, self._on_tick)
                 report = job.run(task, self._progress)
+        except KeyboardInterrupt:
+            self._handle(Abort(execution.spec.id))
+            self._handle(Request(_WORKER, self._turn + 1))
+            self._show()
+            raise
         except SystemExit as error:
             self._handle(Abort(execution.spec.id, Failure(f"User code exited:\n{trace(error)}")))
             self._handle(Request(_WORKER, self._turn + 1))

@@ -5,8 +5,10 @@ import pyarrow as pa
 
 from raymr.records.columns import Numbers, string_parts
 from raymr.shuffle.hashing import ODD
-from raymr.shuffle.strings import LONGEST_SHORT, short_words
+from raymr.shuffle.strings import LONGEST_SHORT, Windows, short_words
 
+_LONGEST_HASHED = 128
+_CACHED_ROWS = 16384
 _LONG = 2**64 - 1
 """A second word that no short string has."""
 
@@ -21,11 +23,34 @@ def slots_of(digit: Numbers | pa.Array) -> tuple[Numbers, int]:
             return digit.astype(np.intp, copy=False) - low.astype(np.intp), size
         return _first_equal_rows(digit.astype(np.uint64).reshape(-1, 1)), len(digit)
     if string_parts(digit)[1].size > LONGEST_SHORT * len(digit):
+        if (firsts := _by_hash(digit)) is not None:
+            return firsts, len(digit)
         encoded = digit.dictionary_encode()
         return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
     words, long = short_words(digit)
     words[long, 0], words[long, 1] = digit.take(long).dictionary_encode().indices.to_numpy(), _LONG
     return _first_equal_rows(words), len(digit)
+
+
+def _by_hash(column: pa.Array) -> Numbers | None:
+    """The first row equal to each, for strings of middling length, unless two hashes collide."""
+    windows = Windows(column)
+    if (longest := int(windows.lengths.max())) > _LONGEST_HASHED:
+        return None
+    hashes = windows.lengths.astype(np.uint64)
+    for start in range(0, len(column), _CACHED_ROWS):
+        rows = slice(start, start + _CACHED_ROWS)
+        own = hashes[rows]
+        for offset in range(0, longest, 8):
+            own *= np.uint64(ODD)
+            own ^= own >> 29
+            own += windows.at(windows.starts[rows], windows.lengths[rows], offset)
+    firsts = _first_equal_rows(hashes.reshape(-1, 1))
+    for start in range(0, len(column), _CACHED_ROWS):
+        others = column.take(firsts[start : start + _CACHED_ROWS])
+        if not others.equals(column.slice(start, _CACHED_ROWS)):
+            return None
+    return firsts
 
 
 def _first_equal_rows(words: Numbers) -> Numbers:

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from strategies import exact, exact_row
 
+from raymr.formats import cells
 from raymr.records.columns import PICKLED, to_column, to_python
 from raymr.records.foreign import adopt
 from raymr.records.pickling import snapshot
@@ -52,3 +53,9 @@ def test_a_value_that_holds_itself_survives():
     value.append(value)
     [back] = to_python(to_column([snapshot(value)[0]]))
     assert back[1] is back
+
+
+@given(st.lists(st.none() | st.floats(1e-5, 2e16) | st.floats() | st.integers(-9, 9).map(float)))
+def test_floats_are_written_as_python_shows_them(numbers):
+    texts = cells.texts(pa.array(numbers, pa.float64())).to_pylist()
+    assert texts == [None if number is None else repr(number) for number in numbers]
