@@ -37,6 +37,7 @@ def pytest_configure(config):
     os.environ.update(
         HOME=home,
         RAY_ADDRESS="local",
+        RAY_worker_niceness="0",  # Else tests that run alongside starve Ray's actors.
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",

@@ -113,9 +113,7 @@ def to_python(column: pa.Array) -> list[Any]:
     return values
 
 
-def zip_dicts(
-    names: Sequence[str], fields: Sequence[list[Any]], kind: type[dict[str, Any]]
-) -> list[Any]:
+def zip_dicts(names: Sequence[str], fields: Sequence[list[Any]], kind: Any) -> list[Any]:
     """A dict for each row of some lists."""
     rows = map(_dict_maker(len(names))(*names), *fields)
     return list(rows if kind is dict else map(kind, rows))

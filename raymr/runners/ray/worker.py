@@ -39,6 +39,7 @@ from raymr.tasks.progress import Progress
 BEAT_SECONDS = 0.2
 ORPHAN_SECONDS = 120
 """A worker that has not reached a coordinator for so long exits."""
+_JOBS_PER_COLLECTION = 10
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -64,7 +65,7 @@ class Worker:
         self._current: str | None = None
         self._printed: dict[str, int] = {}
         self._printing, self._leaving = "", False
-        self._unheard = 0
+        self._unheard, self._releases = 0, count(1)
         pa.set_cpu_count(1)
         if shared:
             pa.array([0])  # Arrow imports pandas now, and not in a client's first job.
@@ -141,6 +142,9 @@ class Worker:
         if self._current not in self._jobs:
             self._surroundings.leave()
             self._must_leave()
+        # An ended job's modules and classes are cycles, and small jobs never trigger a collection.
+        if not next(self._releases) % _JOBS_PER_COLLECTION:
+            gc.collect()
 
     def _turn_to(self, job: str) -> None:
         if job != self._current:
