@@ -26,7 +26,7 @@ from .snapshot import MANIFEST, SEGMENT_NAME, Part, Snapshot, as_deleted, sync
 MERGE_AT = 8
 """How many segments of about one size are merged into one."""
 _SMALLEST_TIER = 1 << 16
-_WORTH_RAY = 100 << 20
+_WORTH_RAY = 300 << 20
 _LOCK = ".lock"
 
 Place = tuple[int, int]
@@ -229,7 +229,7 @@ def _write(
 
     def entries() -> Iterator[pa.RecordBatch]:
         source = raymr.read_files(files, binary=True) if files else raymr.from_items([])
-        # Starting Ray takes as long as indexing a hundred megabytes.
+        # Starting Ray takes as long as a second core saves on so much.
         with raymr.run(
             job, source, **{"runner": "ray" if size > _WORTH_RAY else "inline", **settings}
         ) as result:

@@ -86,7 +86,7 @@ def _read_files(
     records, weight, held = [], 0, 0
     for piece in split:
         records.append((piece.file.name, contents := _contents(stores, piece.file, encoding)))
-        weight, held = weight + piece.weight, held + len(contents) + FILE_OVERHEAD
+        weight, held = weight + piece.file.size, held + len(contents) + FILE_OVERHEAD
         if held >= budget.batch or piece is split[-1]:
             names = [name for name, _ in records]
             origin = Origin([Place(n, n) for n in names].__getitem__, len(names), weight, names)
