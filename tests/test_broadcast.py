@@ -15,6 +15,7 @@ import raymr
 from raymr import Job, UsageError, broadcast, from_items
 from raymr.launch import prepare
 from raymr.runners.shipping import ship
+from raymr.runners.site import Site
 from raymr.settings import resolve
 
 pytestmark = pytest.mark.usefixtures("leaves_no_scratch")
@@ -64,7 +65,7 @@ def test_it_is_written_once_and_is_not_in_the_jobs_pickle(scratch):
     shared = broadcast(os.urandom(1 << 20))
     job = Job(lambda n: [(n, len(shared.value))], lambda key, _: [(key, len(shared.value))])
     launch = prepare(job, from_items([0]), None, resolve({"runner": "inline"}))
-    shipment = ship(launch.execution.program)
+    shipment = ship(launch.execution.program, Site("", False, ()), (), ()).program
     sizes = [path.stat().st_size >> 20 for path in scratch.rglob("*.broadcast")]
     launch.finish().close()
     assert len(shipment) < 100_000

@@ -8,12 +8,10 @@ from processes import script
 import raymr
 
 
-def test_with_no_ray_nothing_is_stored():
-    assert (raymr.has_service(), raymr.register("a", "b"), raymr.lookup("a")) == (
-        False,
-        False,
-        None,
-    )
+def test_with_no_ray_nothing_is_stored(tmp_path):
+    code = 'import raymr; print(raymr.has_service(), raymr.register("a", "b"), raymr.lookup("a"))'
+    with script(tmp_path, code) as running:
+        assert running.finish()[0] == "False False None\n"
 
 
 @pytest.mark.parametrize(

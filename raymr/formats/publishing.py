@@ -143,7 +143,8 @@ class Publication:
 
     def _each(self, call: Callable[[str], None], names: Iterable[str]) -> None:
         """Ticks while it waits, since one large copy must not look like a stalled task."""
-        pool = ThreadPoolExecutor(_THREADS)
+        # An fsspec store need not be safe to use from several threads.
+        pool = ThreadPoolExecutor(1 if self.folder.startswith("fsspec+") else _THREADS)
         try:
             for future in [pool.submit(call, name) for name in sorted(names)]:
                 self.tick()

@@ -208,14 +208,19 @@ def ensure_ray() -> None:
     _session().ask(partial(_session().attach, resolve({}).address))
 
 
+def _may_join(address: str | None) -> bool:
+    return "ray" in sys.modules or (address or os.environ.get("RAY_ADDRESS")) != "local"
+
+
 def cluster_capacity(address: str | None) -> Capacity | None:
     """Joins the Ray that a job would, if there is one, and says what it has. It starts none."""
-    return _session().ask(partial(_session().survey, address))
+    return _session().ask(partial(_session().survey, address)) if _may_join(address) else None
 
 
 def find_service(address: str | None, name: str) -> Callable[[bytes], bytes] | None:
     """What calls the actor of this name on the Ray that a job would join, if there is one."""
-    return _session().ask(partial(_session().find_service, address, name))
+    find = partial(_session().find_service, address, name)
+    return _session().ask(find) if _may_join(address) else None
 
 
 def host_service(
