@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from . import datasets, faults, report, search, service
+from . import datasets, faults, own_job, report, search, service
 from .engines import ENGINES, Engine
 from .measuring import Case, compare
 from .options import BadUsage, Options, parse
@@ -20,6 +20,9 @@ WARM_UP_SCALE = 0.005
 
 
 def main(argv: list[str]) -> int:
+    if argv and not argv[0].startswith("-"):
+        with _interruptible():
+            return own_job.main(argv)
     try:
         options = parse(argv)
     except SystemExit:
