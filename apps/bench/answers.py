@@ -53,6 +53,8 @@ def _first_key(workload: Workload, file: Path) -> list[object]:
 def _as_bytes(batch: pa.RecordBatch) -> pa.Array:
     fields = []
     for column in batch.columns:
+        if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+            column = pc.binary_join(column.cast(pa.list_(pa.string())), "\0")
         text = column if pa.types.is_binary(column.type) else column.cast(pa.large_string())
         # The length keeps ("a1", 2) apart from ("a", 12), and a null from an empty string.
         fields += [pc.binary_length(text).cast(pa.large_string()), text]

@@ -43,9 +43,10 @@ def _store(nodes: int) -> int:
     return int(0.3 * psutil.virtual_memory().available / nodes)
 
 
-def serve(module: str, nodes: int, parent: Connection) -> None:
+def serve(module: str, option: str, nodes: int, parent: Connection) -> None:
     """Replies to each (workload, files, output) with its seconds, or with the job's own figure."""
     engine = import_module(f".{module}", __package__)
+    jobs = engine.jobs_with(option) if option else engine.JOBS
     with _cluster(nodes) if nodes > 1 else nullcontext(), engine.started():
         while True:
             try:
@@ -53,16 +54,16 @@ def serve(module: str, nodes: int, parent: Connection) -> None:
             except EOFError:
                 return
             start = time.perf_counter()
-            own = engine.JOBS[workload](files, output)
+            own = jobs[workload](files, output)
             parent.send(time.perf_counter() - start if own is None else own)
 
 
-def _main(module: str, nodes: int, descriptor: int) -> None:
+def _main(module: str, option: str, nodes: int, descriptor: int) -> None:
     # If the engine's processes held it too, the parent would not see this one die.
     os.set_inheritable(descriptor, False)
     parent = Connection(descriptor)
     try:
-        serve(module, nodes, parent)
+        serve(module, option, nodes, parent)
     except Exception as error:
         traceback.print_exc()
         # Ray wraps a worker's error in one whose message starts with a traceback.
@@ -72,4 +73,4 @@ def _main(module: str, nodes: int, descriptor: int) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    _main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]))

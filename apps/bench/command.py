@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from . import datasets, faults, own_job, report, search, service
+from . import chart, datasets, faults, own_job, report, reuse, search, service
 from .engines import ENGINES, Engine
-from .measuring import Case, compare
+from .measuring import Case, Comparison, Method, compare
 from .options import BadUsage, Options, parse
 from .workloads import WORKLOADS, Workload
 
@@ -53,16 +53,35 @@ def _run(options: Options, folder: Path) -> int:
         if not isinstance(documents, Path):
             documents = _generated("documents", options.scale, options.data or folder)[0].parent
         return search.measure(documents, folder, options.repeat, options.timeout)
+    return _compare(options, folder)
+
+
+def _compare(options: Options, folder: Path) -> int:
     workloads, engines = _matched(options)
     engines = [replace(each, nodes=options.nodes) if each.on_ray else each for each in engines]
-    cases = _cases(workloads, options, folder)
-    comparisons = compare(cases, engines, folder / "output", options.repeat, options.timeout)
+    comparisons = [Comparison(case, {}) for case in _cases(workloads, options, folder)]
     machine = report.this_machine(engines)
+    if options.reuse:
+        peers = [each for each in engines if not (options.tune and each.options)]
+        reuse.take(options.reuse, comparisons, peers, machine, options.scale)
+    method = Method(folder / "output", options.repeat, options.timeout, options.tune)
+    try:
+        for _ in compare(comparisons, engines, method):
+            _save(comparisons, machine, options)
+    finally:
+        # An interrupted run still shows what it has.
+        if any(comparison.engines for comparison in comparisons):
+            _save(comparisons, machine, options)
+            print(report.as_text(comparisons, machine))
+    return 0 if all(comparison.passed for comparison in comparisons) else 1
+
+
+def _save(comparisons: list[Comparison], machine: report.Machine, options: Options) -> None:
     if options.json:
         results = report.as_json(comparisons, machine, options.scale)
         options.json.write_text(json.dumps(results, indent=2) + "\n")
-    print(report.as_text(comparisons, machine, options.repeat))
-    return 0 if all(comparison.passed for comparison in comparisons) else 1
+    if options.chart:
+        options.chart.write_text(chart.as_svg(comparisons, machine))
 
 
 def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
@@ -72,27 +91,20 @@ def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
         if set(wanted).isdisjoint(engine.workloads):
             has = ", ".join(engine.workloads)
             raise BadUsage(f"--engines names {engine.name}, whose only workloads are: {has}.")
-    engines = _installed(options.engines, wanted)
+        if not engine.installed:
+            hint = f"Add it with: pip install '{engine.requirement}'"
+            raise BadUsage(f"{engine.name} is not installed. {hint}")
+    engines = options.engines or [
+        e for e in ENGINES.values() if e.by_default and set(wanted) & set(e.workloads)
+    ]
+    if options.tune and not any(engine.options for engine in engines):
+        raise BadUsage("--tune applies to ray-data, which is not in this run.")
     had = {name for engine in engines for name in engine.workloads}
     for workload in options.workloads or ():
         if workload.name not in had:
             able = ", ".join(e.name for e in ENGINES.values() if workload.name in e.workloads)
             raise BadUsage(f"--workloads names {workload.name}, which runs only on: {able}.")
     return [WORKLOADS[name] for name in wanted if name in had], engines
-
-
-def _installed(chosen: list[Engine] | None, workloads: list[str]) -> list[Engine]:
-    usual = [e for e in ENGINES.values() if e.by_default and set(workloads) & set(e.workloads)]
-    engines = []
-    for engine in chosen or usual:
-        missing = f"{engine.name} is not installed. Add it with: pip install '{engine.requirement}'"
-        if engine.installed:
-            engines.append(engine)
-        elif chosen:
-            raise BadUsage(missing)
-        else:
-            print(missing, file=sys.stderr)
-    return engines
 
 
 def _cases(workloads: list[Workload], options: Options, folder: Path) -> list[Case]:
@@ -120,11 +132,13 @@ def _generated(name: str, scale: float, cache: Path) -> list[Path]:
 
 def _given(options: Options) -> dict[str, list[Path]]:
     given = {}
-    for name, path in {"text": options.text, "lineitem": options.lineitem}.items():
-        if path is not None:
+    for flag, name in {"text": "text", "lineitem": "lineitem", "documents": "pages"}.items():
+        if (path := getattr(options, flag)) is not None:
             given[name] = datasets.files_at(path)
             if not given[name]:
-                raise BadUsage(f"--{name} takes a file or a folder of files, and {path} has none.")
+                raise BadUsage(f"--{flag} takes a file or a folder of files, and {path} has none.")
+    if options.documents and not options.documents.is_dir():
+        raise BadUsage(f"--documents takes a folder, and {options.documents} is a file.")
     for file in given.get("lineitem", []):
         if not datasets.is_lineitem(file):
             raise BadUsage(f"--lineitem takes Parquet with l_partkey and l_orderkey, not {file}.")

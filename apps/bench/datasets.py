@@ -20,6 +20,9 @@ WORDS = 38_000_000
 VOCABULARY = 700_000
 WORDS_PER_LINE = 5
 DOCUMENT_BYTES = 6_000
+# As many files and bytes as the Linux documentation has.
+PAGES_SHARE, PAGE_BYTES = 0.155, 3_000
+TINY_WORDS = 13_400
 RECORDS = 10_000_000
 LINEITEMS = 18_000_000
 PARTS = 600_000
@@ -62,14 +65,16 @@ def is_lineitem(file: Path) -> bool:
         return False
 
 
-def _write_text(folder: Path, scale: float, random: np.random.Generator) -> None:
+def _write_text(
+    folder: Path, scale: float, random: np.random.Generator, files: int = FILES
+) -> None:
     # As in natural text, rarer words are longer.
     lengths = 1.3 + 0.45 * np.log2(np.arange(VOCABULARY) + 2) + random.uniform(0, 2, VOCABULARY)
     vocabulary = _strings(lengths.astype(np.int32), "a", "z", random)
     endings = pa.concat_arrays([pc.binary_join_element_wise(vocabulary, e, "") for e in " \n"])
-    for number in range(FILES):
+    for number in range(files):
         with open(folder / f"text-{number}.txt", "wb") as file:
-            for count in _runs(WORDS * scale / FILES):
+            for count in _runs(WORDS * scale / files):
                 # A log-uniform rank has a frequency of 1/rank, which is Zipf's law.
                 ranks = (VOCABULARY ** random.random(count)).astype(np.int64) - 1
                 ends_line = random.random(count) < 1 / WORDS_PER_LINE
@@ -78,16 +83,27 @@ def _write_text(folder: Path, scale: float, random: np.random.Generator) -> None
                 file.write(text.buffers()[2][: pc.sum(pc.binary_length(text)).as_py()])
 
 
-def _write_documents(folder: Path, scale: float, random: np.random.Generator) -> None:
+def _write_documents(
+    folder: Path, scale: float, random: np.random.Generator, size: int = DOCUMENT_BYTES
+) -> None:
     """The text, cut at line ends into documents of very different lengths."""
     _write_text(folder, scale, random)
     for whole in sorted(folder.iterdir()):
         with open(whole, "rb") as file:
             number = 0
-            while lines := file.readlines(1 + int(random.lognormal(np.log(DOCUMENT_BYTES), 1))):
+            while lines := file.readlines(1 + int(random.lognormal(np.log(size), 1))):
                 (folder / f"{whole.stem}-{number:06}.txt").write_bytes(b"".join(lines))
                 number += 1
         whole.unlink()
+
+
+def _write_pages(folder: Path, scale: float, random: np.random.Generator) -> None:
+    _write_documents(folder, scale * PAGES_SHARE, random, PAGE_BYTES)
+
+
+def _write_tiny(folder: Path, scale: float, random: np.random.Generator) -> None:
+    """100 kB of text at any scale."""
+    _write_text(folder, TINY_WORDS / WORDS, random, files=1)
 
 
 def _write_records(folder: Path, scale: float, random: np.random.Generator) -> None:
@@ -131,6 +147,8 @@ def _strings(
 GENERATORS: dict[str, Callable[[Path, float, np.random.Generator], None]] = {
     "text": _write_text,
     "documents": _write_documents,
+    "pages": _write_pages,
+    "tiny": _write_tiny,
     "records": _write_records,
     "lineitem": _write_lineitem,
 }

@@ -1,8 +1,11 @@
 """The engines: which workloads each one has, where they are written, and what it needs."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+
+from .shuffles import shuffles
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class Engine:
     nodes: int = 1
     by_default: bool = True
     """Whether it runs without being named."""
+    writes: bool = True
+    """Whether its jobs give an answer."""
+    options: Callable[[str], list[str]] | None = None
+    """What `--tune` tries on a workload, the fastest known first."""
+    option: str = ""
+    """One of those, for the module's `jobs_with(option)` to take the place of its `JOBS`."""
 
     @property
     def installed(self) -> bool:
@@ -34,19 +43,28 @@ def cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-_TABLES = ("wordcount", "wordcount-batched", "sort", "groupby")
+_WARM = ("wordcount", "wordcount-batched", "sort", "groupby", "median", "index", "tiny")
+_ON_RAY = (*_WARM, "tiny-cold")
+_FRAMES = ("sort", "groupby")
+_PEERS = "raymr[peers]"
 
 RAYMR = Engine(
-    "raymr", "on_raymr", (*_TABLES, "stream"), ("raymr", "ray", "pyarrow"), "raymr", on_ray=True
+    "raymr", "on_raymr", (*_ON_RAY, "stream"), ("raymr", "ray", "pyarrow"), "raymr", on_ray=True
 )
-RAY_DATA = Engine("ray-data", "on_ray_data", _TABLES, ("ray", "pandas", "fsspec"), on_ray=True)
+RAY_DATA = Engine("ray-data", "on_ray_data", _ON_RAY, ("ray", "pandas", "fsspec"), on_ray=True)
+BARE_RAY = Engine("bare-ray", "on_bare_ray", ("tiny-cold",), ("ray",), on_ray=True, writes=False)
 
 ENGINES = {
     engine.name: engine
     for engine in (
         RAYMR,
-        RAY_DATA,
+        replace(RAY_DATA, options=shuffles),
         replace(RAY_DATA, name="ray-data-default", module="on_ray_data_default", by_default=False),
+        Engine("pyspark", "on_pyspark", _WARM, ("pyspark",), _PEERS),
+        Engine("dask", "on_dask", ("wordcount", *_FRAMES, "tiny"), ("dask", "distributed"), _PEERS),
+        Engine("daft", "on_daft", _FRAMES, ("daft",), _PEERS),
+        Engine("duckdb", "on_duckdb", ("wordcount-batched", *_FRAMES), ("duckdb",), _PEERS),
+        BARE_RAY,
         Engine("shell", "on_shell", ("stream",)),
         Engine("mrjob", "on_mrjob", ("stream",), ("mrjob",)),
     )

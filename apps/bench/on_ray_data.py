@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 import ray
 import ray.data
 from ray.data.aggregate import Count, Max, Sum
 from ray.data.context import ShuffleStrategy
 
+from . import mappers
 from .engines import RAY_DATA
 from .mappers import count_words, words
+from .shuffles import shuffles
 
 
 @contextmanager
@@ -28,10 +31,11 @@ def started() -> Iterator[None]:
 
 
 class Jobs:
-    """The workloads, with these options."""
+    """The workloads, with this shuffle strategy and so many partitions."""
 
-    def __init__(self, sort_shuffle: ShuffleStrategy, partitions: int | None) -> None:
-        self._sort_shuffle, self._partitions = sort_shuffle, partitions
+    def __init__(self, shuffle: ShuffleStrategy, partitions: Callable[[int], int]) -> None:
+        """`partitions` is given the number of CPUs."""
+        self._shuffle, self._partitions = shuffle, partitions
 
     def by_name(self) -> dict[str, Callable[[list[str], str], None]]:
         return {name: getattr(self, name.replace("-", "_")) for name in RAY_DATA.workloads}
@@ -42,6 +46,8 @@ class Jobs:
         pairs = ray.data.read_text(_root(files)).flat_map(_word_rows)
         pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
 
+    tiny = tiny_cold = wordcount
+
     def wordcount_batched(self, files: list[str], output: str) -> None:
         self._configure()
         lines = ray.data.read_text(_root(files))
@@ -49,7 +55,7 @@ class Jobs:
         pairs.groupby("key").aggregate(Sum("value", alias_name="value")).write_parquet(output)
 
     def sort(self, files: list[str], output: str) -> None:
-        self._configure(self._sort_shuffle, ordered=True)
+        self._configure(ordered=True)
         ray.data.read_parquet(_root(files), file_extensions=None).sort("key").write_parquet(output)
 
     def groupby(self, files: list[str], output: str) -> None:
@@ -61,14 +67,25 @@ class Jobs:
             Max("l_orderkey", alias_name="max"),
         ).write_parquet(output)
 
-    def _configure(
-        self, shuffle: ShuffleStrategy = ShuffleStrategy.SHUFFLE_V2, ordered: bool = False
-    ) -> None:
+    def median(self, files: list[str], output: str) -> None:
+        self._configure()
+        rows = ray.data.read_parquet(_root(files), file_extensions=None)
+        groups = rows.select_columns(["l_partkey", "l_orderkey"]).groupby("l_partkey")
+        groups.map_groups(_median_row, batch_format="pyarrow").write_parquet(output)
+
+    def index(self, files: list[str], output: str) -> None:
+        self._configure()
+        folder = mappers.folder_of(files)
+        documents = ray.data.read_binary_files(folder, include_paths=True)
+        groups = documents.flat_map(_posting_rows, fn_args=[folder]).groupby("key")
+        groups.map_groups(_posting_list_row, batch_format="pyarrow").write_parquet(output)
+
+    def _configure(self, ordered: bool = False) -> None:
         context = ray.data.DataContext.get_current()
-        context.shuffle_strategy, context.execution_options.preserve_order = shuffle, ordered
+        context.shuffle_strategy, context.execution_options.preserve_order = self._shuffle, ordered
         # The default of 200 partitions suits a large cluster.
         cpus = int(ray.cluster_resources()["CPU"])
-        context.default_hash_shuffle_parallelism = self._partitions or cpus
+        context.default_hash_shuffle_parallelism = self._partitions(cpus)
 
 
 def _root(files: list[str]) -> str:
@@ -82,5 +99,28 @@ def _word_rows(row: dict[str, str]) -> Iterator[dict[str, Any]]:
         yield {"key": word, "value": count}
 
 
-# The older shuffle sorts faster than the default one, though it aggregates far slower.
-JOBS = Jobs(ShuffleStrategy.SORT_SHUFFLE_PULL_BASED, partitions=None).by_name()
+def _median_row(group: pa.Table) -> pa.Table:
+    [(key, value)] = mappers.median(group["l_partkey"][0].as_py(), group["l_orderkey"].to_pylist())
+    return pa.table({"key": [key], "value": [value]})
+
+
+def _posting_rows(row: dict[str, Any], folder: str) -> Iterator[dict[str, str]]:
+    # Unlike the other engines, Ray Data reads the hidden files of subfolders.
+    if not any(part.startswith((".", "_")) for part in row["path"].removeprefix(folder).split("/")):
+        document = row["path"], row["bytes"].decode(errors="replace")
+        for term, name in mappers.postings(folder, document):
+            yield {"key": term, "value": name}
+
+
+def _posting_list_row(group: pa.Table) -> pa.Table:
+    [(term, names)] = mappers.posting_list(group["key"][0].as_py(), group["value"].to_pylist())
+    return pa.table({"key": [term], "value": [names]})
+
+
+def jobs_with(option: str) -> dict[str, Callable[[list[str], str], None]]:
+    """The workloads with one of `shuffles`."""
+    strategy, _, for_each_cpu = option.partition(":")
+    return Jobs(ShuffleStrategy(strategy), lambda cpus: cpus * int(for_each_cpu or 1)).by_name()
+
+
+JOBS = {name: jobs_with(shuffles(name)[0])[name] for name in RAY_DATA.workloads}

@@ -6,4 +6,4 @@ from .on_ray_data import Jobs, started
 
 __all__ = ["JOBS", "started"]
 
-JOBS = Jobs(ShuffleStrategy.SHUFFLE_V2, partitions=8).by_name()
+JOBS = Jobs(ShuffleStrategy.SHUFFLE_V2, partitions=lambda _: 8).by_name()

@@ -3,10 +3,12 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from functools import partial
 
 import raymr
 from raymr.cli.main import main
 
+from . import mappers
 from .engines import cpus
 from .mappers import count_words, words
 from .scripts import MAPPER, REDUCER
@@ -42,6 +44,17 @@ def groupby(files: list[str], output: str) -> None:
     _run(job, raymr.read_parquet(files), output)
 
 
+def median(files: list[str], output: str) -> None:
+    job = raymr.Job(key="l_partkey", value="l_orderkey", reducer=mappers.median)
+    _run(job, raymr.read_parquet(files), output)
+
+
+def index(files: list[str], output: str) -> None:
+    folder = mappers.folder_of(files)
+    job = raymr.Job(partial(mappers.postings, folder), mappers.posting_list)
+    _run(job, raymr.read_files(folder, errors="replace"), output)
+
+
 def stream(files: list[str], output: str) -> None:
     inputs = [word for file in files for word in ("-input", file)]
     job = ["-mapper", MAPPER, "-reducer", REDUCER, "-numReduceTasks", str(cpus())]
@@ -61,5 +74,9 @@ JOBS = {
     "wordcount-batched": wordcount_batched,
     "sort": sort,
     "groupby": groupby,
+    "median": median,
+    "index": index,
+    "tiny": wordcount,
+    "tiny-cold": wordcount,
     "stream": stream,
 }

@@ -14,7 +14,17 @@ T = TypeVar("T")
 
 # A wait of over 24 days overflows poll(), and no other number here has a use for more.
 LARGEST = 1_000_000
-_COMPARING = ("workloads", "engines", "nodes", "lineitem", "json")
+_COMPARING = (
+    "workloads",
+    "engines",
+    "nodes",
+    "lineitem",
+    "documents",
+    "json",
+    "chart",
+    "reuse",
+    "tune",
+)
 _UNUSED = {"faults": _COMPARING, "service": (*_COMPARING, "scale"), "search": (*_COMPARING, "text")}
 
 
@@ -33,7 +43,11 @@ class Options:
     data: Path | None
     text: Path | None
     lineitem: Path | None
+    documents: Path | None
     json: Path | None
+    chart: Path | None
+    reuse: Path | None
+    tune: bool
     faults: bool
     service: bool
     search: Path | bool
@@ -62,7 +76,7 @@ def parse(argv: list[str]) -> Options:
         "--engines",
         type=_some_of(ENGINES),
         metavar="A,B",
-        help=f"any of {', '.join(ENGINES)} (default: those installed, at their fastest)",
+        help=f"any of {', '.join(ENGINES)} (default: all but ray-data-default)",
     )
     add(
         "--scale",
@@ -77,7 +91,8 @@ def parse(argv: list[str]) -> Options:
         type=_positive(int, "a whole number"),
         default=3,
         metavar="N",
-        help="timed runs of each job, of which the first is often the slowest (default: 3)",
+        help="timed runs of each job, of which the first is often the slowest; five times as many "
+        "of tiny, and one of a peer that takes over 20 s (default: 3)",
     )
     add(
         "--timeout",
@@ -96,7 +111,20 @@ def parse(argv: list[str]) -> Options:
     add("--data", type=_path, metavar="DIR", help="keep the generated data here for the next time")
     add("--text", type=_path, metavar="PATH", help="count the words of this UTF-8 file or folder")
     add("--lineitem", type=_path, metavar="PATH", help="group this TPC-H lineitem, in Parquet")
+    add("--documents", type=_path, metavar="DIR", help="index the files of this folder")
     add("--json", type=_writable, metavar="FILE", help="write the results here as well")
+    add("--chart", type=_writable, metavar="FILE", help="draw the results here, as SVG")
+    add(
+        "--reuse",
+        type=_path,
+        metavar="FILE",
+        help="take the peers' results from this --json of an earlier run on this machine",
+    )
+    add(
+        "--tune",
+        action="store_true",
+        help="try Ray Data's shuffles and partition counts on each workload, and keep the fastest",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add(
         "--faults",

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from .engines import Engine
+from .memory import SECONDS_BETWEEN_SAMPLES, PeakMemory
 
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -20,6 +21,7 @@ OFFLINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "DO_NOT_TRACK": "1",
+    "DAFT_ANALYTICS_ENABLED": "0",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 # Ray's sockets lie about 70 characters below the temporary folder, and a socket's path holds 103.
@@ -40,7 +42,9 @@ class EngineProcess:
 
     def __init__(self, engine: Engine, timeout: float) -> None:
         self.engine = engine
-        self._timeout = timeout
+        self.timeout = timeout
+        self.peak_memory = 0
+        """Of the last job, in bytes."""
         self._child: subprocess.Popen[bytes] | None = None
 
     def run(self, workload: str, files: list[Path], output: Path) -> float:
@@ -52,6 +56,21 @@ class EngineProcess:
         except BaseException:
             self.close(patience=0)
             raise
+
+    def run_and_exit(self, workload: str, files: list[Path], output: Path) -> float:
+        """Runs one job in a new process, and gives the seconds from its start to its exit."""
+        self.close()
+        start = time.perf_counter()
+        try:
+            self.run(workload, files, output)
+            assert self._child is not None
+            self._connection.close()
+            self._child.wait(self.timeout)
+            return time.perf_counter() - start
+        except subprocess.TimeoutExpired:
+            raise TimedOut(f"no exit within {self.timeout:g} s") from None
+        finally:
+            self.close(patience=0)
 
     def close(self, patience: float = SECONDS_TO_STOP) -> None:
         if self._child is None:
@@ -70,7 +89,12 @@ class EngineProcess:
         self._folder = new_home()
         self._home = Path(self._folder.name)
         self._connection, theirs = Pipe()
-        arguments = [self.engine.module, str(self.engine.nodes), str(theirs.fileno())]
+        arguments = [
+            self.engine.module,
+            self.engine.option,
+            str(self.engine.nodes),
+            str(theirs.fileno()),
+        ]
         with theirs, open(self._home / "log", "wb") as log:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", f"{__package__}.child", *arguments],
@@ -81,12 +105,13 @@ class EngineProcess:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
+        self._memory = PeakMemory(self._child.pid)
 
     def _ask(self, job: tuple[str, list[str], str]) -> float:
         try:
+            self._memory.reset()
             self._connection.send(job)
-            if not self._connection.poll(self._timeout):
-                raise TimedOut(f"no answer within {self._timeout:g} s")
+            self._await_reply()
             reply: float | str = self._connection.recv()
         except (EOFError, ConnectionError):
             said = (self._home / "log").read_text(errors="replace").strip().rpartition("\n")[2]
@@ -94,6 +119,16 @@ class EngineProcess:
         if isinstance(reply, str):
             raise Failed(reply)
         return reply
+
+    def _await_reply(self) -> None:
+        deadline = time.monotonic() + self.timeout
+        replied = False
+        while not replied:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimedOut(f"no answer within {self.timeout:g} s")
+            replied = self._connection.poll(min(left, SECONDS_BETWEEN_SAMPLES))
+            self._memory.sample()
+        self.peak_memory = self._memory.bytes
 
 
 def new_home() -> tempfile.TemporaryDirectory[str]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import psutil
 
-from .engines import Engine, cpus
-from .measuring import Comparison, Measurement
+from .engines import BARE_RAY, RAYMR, Engine, cpus
+from .measuring import SECONDS_TO_RUN_ONCE, Comparison, Measurement
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,24 @@ def describe(machine: Machine) -> list[str]:
     ]
 
 
-def as_text(comparisons: list[Comparison], machine: Machine, repeat: int) -> str:
-    rows = [["workload", "engine", "input", "time", "/ raymr", "answers"]]
+def as_text(comparisons: list[Comparison], machine: Machine) -> str:
+    rows = [["workload", "engine", "input", "runs", "time", "cold", "memory", "/ raymr", "answers"]]
     for each in comparisons:
-        size = f"{_input_bytes(each) / 1e6:,.1f} MB"
         for name, found in each.engines.items():
             ratio = f"{times:.2f}x" if (times := each.ratio(name)) else "-"
-            rows.append([each.case.workload.name, name, size, _time(found), ratio, each.verdict])
-    runs = "one run" if repeat == 1 else f"median of {repeat} runs (fastest-slowest)"
+            where = [each.case.workload.name, label(name, found), size(each.case.size)]
+            figures = [str(len(found.seconds)), _time(found), cold(found), size(found.memory)]
+            rows.append([*where, *figures, ratio, each.verdict])
     return "\n".join(
         [
             *aligned(rows),
             "",
-            *(line for each in comparisons for line in _problems(each)),
-            f"Job time on a warm engine, from files in to files out: {runs}.",
+            *(line for each in comparisons for line in _remarks(each)),
+            *reuse_note(comparisons),
+            "time: the job on a warm engine, from files in to files out: median (fastest-slowest).",
+            f"      A peer whose first run takes over {SECONDS_TO_RUN_ONCE} s runs once.",
+            "cold: starting the engine's process and running a small job.",
+            "memory: the peak resident size of all its processes, with shared pages counted once.",
             *describe(machine),
         ]
     )
@@ -63,7 +67,7 @@ def as_json(comparisons: list[Comparison], machine: Machine, scale: float) -> di
     workloads = {
         each.case.workload.name: {
             "files": [str(file) for file in each.case.files],
-            "input_bytes": _input_bytes(each),
+            "input_bytes": each.case.size,
             "answers": each.verdict,
             "engines": {
                 name: {**asdict(found), "median": found.median, "ratio": each.ratio(name)}
@@ -71,30 +75,56 @@ def as_json(comparisons: list[Comparison], machine: Machine, scale: float) -> di
             },
         }
         for each in comparisons
+        if each.engines
     }
     return {"machine": asdict(machine), "scale": scale, "workloads": workloads}
+
+
+def label(engine: str, found: Measurement) -> str:
+    return f"{engine}*" if found.reused else engine
+
+
+def reuse_note(comparisons: list[Comparison]) -> list[str]:
+    reused = any(found.reused for each in comparisons for found in each.engines.values())
+    return ["* From an earlier run on this machine."] if reused else []
+
+
+def figure(seconds: float) -> str:
+    return f"{seconds:.{3 if seconds < 1 else 2 if seconds < 10 else 1}f}"
+
+
+def cold(found: Measurement) -> str:
+    return f"{found.cold:.1f} s" if found.cold else "-"
+
+
+def size(count: int | None) -> str:
+    if not count:
+        return "-"
+    return f"{count / 1e6:,.0f} MB" if count >= 1e7 else f"{count / 1e3:,.0f} kB"
 
 
 def _time(found: Measurement) -> str:
     if found.median is None:
         return found.status
-    spread = f" ({min(found.seconds):.2f}-{max(found.seconds):.2f})"
-    return f"{found.median:.2f} s{spread if len(found.seconds) > 1 else ''}"
+    spread = f" ({figure(min(found.seconds))}-{figure(max(found.seconds))})"
+    return f"{figure(found.median)} s{spread if len(found.seconds) > 1 else ''}"
 
 
-def _problems(comparison: Comparison) -> list[str]:
+def _remarks(comparison: Comparison) -> list[str]:
+    workload, results = comparison.case.workload.name, comparison.engines
     lines = []
-    for name, found in comparison.engines.items():
-        where = f"{comparison.case.workload.name} on {name}"
+    for name, found in results.items():
+        where = f"{workload} on {name}"
         if found.error:
             lines.append(f"{where}: {found.error}")
         elif found.answer and comparison.verdict == "differ":
             lines.append(f"{where}: {found.answer.rows:,} rows, digest {found.answer.digest}")
+        if found.tried and found.option:
+            lines.append(f"{where}: {found.option} was the fastest of {len(found.tried)} options")
+    ours, bare = results.get(RAYMR.name), results.get(BARE_RAY.name)
+    if ours and bare and ours.median and bare.median:
+        lines.append(f"{workload}: raymr's time less bare Ray's: {ours.median - bare.median:.2f} s")
     return lines
-
-
-def _input_bytes(comparison: Comparison) -> int:
-    return sum(file.stat().st_size for file in comparison.case.files)
 
 
 def aligned(rows: list[list[str]]) -> list[str]:

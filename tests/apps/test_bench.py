@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 import pyarrow as pa
@@ -15,13 +17,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from raymr.apps import bench
-from raymr.apps.bench import corpus, datasets, process, search, service
+from raymr.apps.bench import corpus, datasets, on_raymr, process, search, service
 from raymr.apps.bench.answers import read_answer
 from raymr.apps.bench.engines import ENGINES
+from raymr.apps.bench.memory import PeakMemory
 from raymr.apps.bench.outputs import WrongOutput
 from raymr.apps.bench.workloads import WORKLOADS
 
 TINY = ["--scale", "0.0005", "--repeat", "1"]
+PAIR = [*TINY, "--engines", "raymr,ray-data"]
 ROWS = [("a", 1), ("b", 12), ("c", 3)]
 
 
@@ -43,15 +47,19 @@ def write_lines(folder, *parts):
 
 @pytest.fixture
 def replies(monkeypatch):
-    """Stands in for the engines. Each name maps to its runs: rows to write, or an error."""
-    script = {}
+    """Stands in for the engines. Each name maps to its runs: rows to write, or an error.
+
+    A run takes the seconds under its option or its name in `script["seconds"]`, or else 3.
+    """
+    script = {"seconds": {"raymr": 1.0}}
 
     def run(self, workload, files, output):
         reply = script[self.engine.name].pop(0)
-        if isinstance(reply, Exception):
+        if isinstance(reply, BaseException):
             raise reply
         write_parts(output, reply)
-        return 1.0 if self.engine.name == "raymr" else 3.0
+        seconds = script["seconds"]
+        return seconds.get(self.engine.option, seconds.get(self.engine.name, 3.0))
 
     monkeypatch.setattr(process.EngineProcess, "run", run)
     return script
@@ -72,6 +80,56 @@ def nothing_left_behind(monkeypatch):
             assert (each.info["environ"] or {}).get("HOME") not in map(str, homes)
 
 
+@pytest.fixture
+def by_hand(tmp_path):
+    """The input of each workload that has Python functions, and the answer that it must give."""
+    documents = write_lines(tmp_path / "documents", b"The \xe9 cat, the", b"")
+    write_lines(documents / "a b%", b"cat 9")
+    (documents / "a b%" / ".hidden").write_text("dog")
+    table = pa.table({"l_partkey": [1, 2, 1, 2, 2], "l_orderkey": [4, 9, 1, 2, 3]})
+    pq.write_table(table, tmp_path / "lineitem.parquet")
+    inner, outer = "a b%/part-00000", "part-00000"
+    index = [("9", [inner]), ("cat", [inner, outer]), ("the", [outer])]
+    text = write_lines(tmp_path / "text", ' a\tb\u00a0a  "c,\n\nb\fa\n'.encode())
+    counts = [("a", 3), ("b", 2), ('"c,', 1)]
+    cases = {
+        "wordcount": (text, counts, ("string", "int64")),
+        "wordcount-batched": (text, counts, ("string", "int64")),
+        "median": (tmp_path / "lineitem.parquet", [(1, 2.5), (2, 3.0)], ("int64", "double")),
+        "index": (documents, index, ("string", pa.list_(pa.string()))),
+    }
+    return {
+        name: (
+            datasets.files_at(source),
+            read_answer(write_parts(tmp_path / name, rows, types=types), WORKLOADS[name]),
+        )
+        for name, (source, rows, types) in cases.items()
+    }
+
+
+def test_raymr_gives_the_answers_worked_out_by_hand(tmp_path, monkeypatch, by_hand):
+    monkeypatch.setenv("RAYMR_RUNNER", "inline")
+    for name, (files, answer) in by_hand.items():
+        on_raymr.JOBS[name](list(map(str, files)), str(tmp_path / f"{name}-out"))
+        assert read_answer(tmp_path / f"{name}-out", WORKLOADS[name]) == answer, name
+
+
+@pytest.mark.parametrize(
+    "peer",
+    ["ray-data", *(pytest.param(n, marks=pytest.mark.slow) for n in ("pyspark", "dask", "duckdb"))],
+)
+def test_a_peer_gives_the_answers_worked_out_by_hand(tmp_path, by_hand, peer, nothing_left_behind):
+    if not ENGINES[peer].installed:
+        pytest.skip(f"{peer} is not installed")
+    with closing(process.EngineProcess(ENGINES[peer], 200)) as engine:
+        for name, (files, answer) in by_hand.items():
+            if name in ENGINES[peer].workloads:
+                engine.run(name, files, tmp_path / f"{name}-out")
+                assert read_answer(tmp_path / f"{name}-out", WORKLOADS[name]) == answer, name
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_all_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind):
     code = bench.main([*TINY, "--data", str(tmp_path), "--json", str(tmp_path / "times.json")])
 
@@ -81,6 +139,12 @@ def test_all_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind
     assert {name: each["answers"] for name, each in results.items()} == dict.fromkeys(
         WORKLOADS, "agree"
     ), printed
+    statuses = {e["status"] for each in results.values() for e in each["engines"].values()}
+    assert statuses <= {"done", "missing"}, printed
+    assert 95_000 < results["tiny"]["input_bytes"] < 105_000
+    cold, warm = (results[name]["engines"]["raymr"] for name in ("tiny-cold", "tiny"))
+    assert (len(cold["seconds"]), len(warm["seconds"])) == (1, 5)
+    assert cold["answer"] == warm["answer"]
     text = "".join(Path(file).read_text() for file in results["wordcount"]["files"])
     counted = write_parts(tmp_path / "counted", Counter(text.split()).items())
     expected = vars(read_answer(counted, WORKLOADS["wordcount"]))
@@ -104,6 +168,7 @@ def test_the_pipeline_keeps_files_apart_and_runs_only_its_workloads(tmp_path):
 
     assert bench.main([*TINY, *flags]) == 0
     [result] = json.loads((tmp_path / "times.json").read_text())["workloads"].values()
+    assert result["engines"]["shell"]["memory"] > 1e6 and result["engines"]["shell"]["cold"] > 0
     assert result["engines"]["shell"]["answer"] == vars(read_answer(counted, WORKLOADS["stream"]))
 
 
@@ -145,8 +210,81 @@ def test_an_error_in_an_engine_is_shown(monkeypatch, capsys, nothing_left_behind
 def test_the_exit_code_follows_the_answers(replies, capsys, ours, theirs, code, shown):
     replies.update({"raymr": ours, "ray-data": theirs})
 
-    assert bench.main([*TINY, "--workloads", "wordcount", "--repeat", "2"]) == code
+    assert bench.main([*PAIR, "--workloads", "wordcount", "--repeat", "2"]) == code
     assert shown in capsys.readouterr().out
+
+
+def saved(path, workload="wordcount"):
+    return json.loads(path.read_text())["workloads"][workload]["engines"]
+
+
+def test_only_a_slow_peer_is_run_once(replies, tmp_path):
+    replies.update({"raymr": [ROWS] * 4, "ray-data": [ROWS] * 4})
+    replies["seconds"] = {"raymr": 21.0, "ray-data": 21.0}
+    flags = ["--workloads", "wordcount", "--repeat", "3", "--json", str(tmp_path / "j")]
+
+    assert bench.main([*PAIR, *flags]) == 0
+    assert [len(each["seconds"]) for each in saved(tmp_path / "j").values()] == [3, 1]
+
+
+def test_tuning_keeps_the_fastest_option_that_works(replies, tmp_path):
+    replies.update({"raymr": [ROWS] * 3, "ray-data": [process.Failed("no"), *[ROWS] * 15]})
+    replies["seconds"]["hash_shuffle:4"] = 2.0
+    flags = ["--workloads", "wordcount", "--repeat", "2", "--json", str(tmp_path / "j")]
+
+    assert bench.main([*PAIR, *flags, "--tune"]) == 0
+    found = saved(tmp_path / "j")["ray-data"]
+    assert (found["option"], found["seconds"]) == ("hash_shuffle:4", [2.0, 2.0])
+    assert list(found["tried"].values()) == [None, 3.0, 3.0, 3.0, 2.0, 3.0, 3.0]
+
+
+def test_an_interrupted_run_shows_what_it_has(replies, tmp_path, capsys):
+    replies.update({"raymr": [ROWS] * 2, "ray-data": [ROWS, KeyboardInterrupt()]})
+
+    assert bench.main([*PAIR, "--workloads", "wordcount", "--json", str(tmp_path / "j")]) == 130
+    assert list(saved(tmp_path / "j")) == ["raymr"]
+    assert "1.00 s" in capsys.readouterr().out
+
+
+def test_peers_are_reused_and_marked_only_where_they_still_apply(replies, tmp_path, capsys):
+    earlier, chart = tmp_path / "j", tmp_path / "chart.svg"
+    flags = [*PAIR, "--workloads", "wordcount"]
+    again = [*flags, "--reuse", str(earlier)]
+    replies.update({"raymr": [ROWS] * 8, "ray-data": [ROWS] * 6})
+    assert bench.main([*flags, "--json", str(earlier)]) == 0
+    replies["seconds"] = {"raymr": 0.5, "ray-data": 9.0}
+
+    assert bench.main([*again, "--chart", str(chart)]) == 0
+    assert "ray-data*" in capsys.readouterr().out
+    drawing = ElementTree.parse(chart).getroot()
+    assert {"ray-data*", "0.500 s", "3.00 s (6x raymr)"} <= set(drawing.itertext())
+    _, ours, theirs = (bar.get("width") for bar in drawing.iterfind("{*}rect"))
+    assert float(theirs) == pytest.approx(6 * float(ours))
+
+    assert bench.main([*again, "--text", __file__]) == 0
+    assert "9.00 s" in capsys.readouterr().out
+    assert bench.main([*again, "--scale", "0.0001"]) == 2
+    earlier.write_text(earlier.read_text().replace('"ray": "', '"ray": "0.'))
+    assert bench.main(again) == 0
+    assert "9.00 s" in capsys.readouterr().out
+    earlier.write_text(earlier.read_text().replace('"cpus": ', '"cpus": 9'))
+    assert bench.main(again) == 2
+
+
+def test_peak_memory_counts_descendants_and_outlasts_them():
+    peak = PeakMemory(os.getpid())
+    peak.sample()
+    before = peak.bytes
+    code = "held = b'x' * 300_000_000; print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], **pipes) as child:
+        child.stdout.readline()
+        peak.reset()
+        peak.sample()
+        child.communicate(b"\n")
+    peak.sample()
+
+    assert peak.bytes - before > 200_000_000
 
 
 def test_an_answer_ignores_order_parts_and_type_widths(tmp_path):
@@ -201,6 +339,11 @@ def test_data_is_seeded_and_cached(tmp_path, monkeypatch, dataset):
         ["--repeat", "0"],
         ["--text", "no/such/folder"],
         ["--lineitem", __file__],
+        ["--documents", __file__],
+        ["--reuse", __file__, "--workloads", "tiny"],
+        ["--reuse", "no/such/file", "--workloads", "tiny"],
+        ["--tune", "--engines", "raymr"],
+        ["--chart", "no/such/folder/chart.svg"],
         ["--data", __file__],
         ["--json", "no/such/folder/times.json"],
         ["--search", "no/such/folder"],
@@ -219,8 +362,12 @@ def test_a_missing_peer_names_its_extra(replies, monkeypatch, capsys):
     monkeypatch.setitem(ENGINES, "ray-data", replace(ENGINES["ray-data"], imports=("absent",)))
     replies["raymr"] = [ROWS] * 2
 
+    for name in ("pyspark", "dask", "daft", "duckdb"):
+        monkeypatch.setitem(ENGINES, name, replace(ENGINES[name], imports=("absent",)))
+
     assert bench.main([*TINY, "--workloads", "sort"]) == 0
-    assert "raymr[bench]" in capsys.readouterr().err
+    printed = capsys.readouterr().out
+    assert printed.count("missing") == 5 and "raymr[bench]" in printed and "raymr[peers]" in printed
     assert bench.main(["--engines", "ray-data"]) == 2
     assert "raymr[bench]" in capsys.readouterr().err
 
