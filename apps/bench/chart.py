@@ -8,8 +8,8 @@ from .engines import RAYMR
 from .measuring import Comparison
 
 _WIDTH, _MARGIN, _ROW = 760, 16, 19
-_BARS, _LONGEST_BAR = 134, 330
-_COLD, _MEMORY = 660, _WIDTH - _MARGIN
+_BARS, _LONGEST_BAR = 126, 320
+_COLD, _MEMORY = 652, _WIDTH - _MARGIN
 # It has its own background, since a page may be dark while the browser is not.
 _STYLE = """
 text { font: 12px system-ui, sans-serif; fill: #1f2328 }

@@ -77,7 +77,11 @@ class Jobs:
         self._configure()
         folder = mappers.folder_of(files)
         documents = ray.data.read_binary_files(folder, include_paths=True)
-        groups = documents.flat_map(_posting_rows, fn_args=[folder]).groupby("key")
+        # With flat_map, a block of empty documents has no columns, and that fails the shuffle.
+        pairs = documents.map_batches(
+            _postings, fn_args=[folder], batch_format="pyarrow", batch_size=None
+        )
+        groups = pairs.groupby("key")
         groups.map_groups(_posting_list_row, batch_format="pyarrow").write_parquet(output)
 
     def _configure(self, ordered: bool = False) -> None:
@@ -104,12 +108,15 @@ def _median_row(group: pa.Table) -> pa.Table:
     return pa.table({"key": [key], "value": [value]})
 
 
-def _posting_rows(row: dict[str, Any], folder: str) -> Iterator[dict[str, str]]:
-    # Unlike the other engines, Ray Data reads the hidden files of subfolders.
-    if not any(part.startswith((".", "_")) for part in row["path"].removeprefix(folder).split("/")):
-        document = row["path"], row["bytes"].decode(errors="replace")
-        for term, name in mappers.postings(folder, document):
-            yield {"key": term, "value": name}
+def _postings(documents: pa.Table, folder: str) -> pa.Table:
+    terms, names = [], []
+    for path, data in zip(documents["path"].to_pylist(), documents["bytes"].to_pylist()):
+        # Unlike the other engines, Ray Data reads the hidden files of subfolders.
+        if not any(part.startswith((".", "_")) for part in path.removeprefix(folder).split("/")):
+            for term, name in mappers.postings(folder, (path, data.decode(errors="replace"))):
+                terms.append(term)
+                names.append(name)
+    return pa.table({"key": pa.array(terms, pa.string()), "value": pa.array(names, pa.string())})
 
 
 def _posting_list_row(group: pa.Table) -> pa.Table:
