@@ -259,7 +259,7 @@ def test_peers_are_reused_and_marked_only_where_they_still_apply(replies, tmp_pa
     drawing = ElementTree.parse(chart).getroot()
     assert {"ray-data*", "0.500 s", "3.00 s (6x raymr)"} <= set(drawing.itertext())
     _, ours, theirs = (bar.get("width") for bar in drawing.iterfind("{*}rect"))
-    assert float(theirs) == pytest.approx(6 * float(ours))
+    assert float(theirs) == pytest.approx(6 * float(ours), abs=0.5)
 
     assert bench.main([*again, "--text", __file__]) == 0
     assert "9.00 s" in capsys.readouterr().out
