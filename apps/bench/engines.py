@@ -62,7 +62,7 @@ ENGINES = {
         replace(RAY_DATA, name="ray-data-default", module="on_ray_data_default", by_default=False),
         Engine("pyspark", "on_pyspark", _WARM, ("pyspark",), _PEERS),
         Engine("dask", "on_dask", ("wordcount", *_FRAMES, "tiny"), ("dask", "distributed"), _PEERS),
-        Engine("daft", "on_daft", _FRAMES, ("daft",), _PEERS),
+        Engine("daft", "on_daft", _FRAMES, ("daft",), "daft"),
         Engine("duckdb", "on_duckdb", ("wordcount-batched", *_FRAMES), ("duckdb",), _PEERS),
         BARE_RAY,
         Engine("shell", "on_shell", ("stream",)),

@@ -22,7 +22,10 @@ _COMMANDS = {
     "status": ("raymr.cli.service:status", "show the service's jobs"),
     "cancel": ("raymr.cli.service:cancel", "cancel jobs of the service"),
     "search": ("raymr.apps.search:main", "index text files, and search them"),
-    "bench": ("raymr.apps.bench:main", "time raymr beside Ray Data"),
+    "bench": (
+        "raymr.apps.bench:main",
+        "time raymr beside its peers, or your own job beside Ray Data",
+    ),
 }
 _CLEAN_UP_SECONDS = 2.0
 

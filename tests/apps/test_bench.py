@@ -116,11 +116,21 @@ def test_raymr_gives_the_answers_worked_out_by_hand(tmp_path, monkeypatch, by_ha
 
 @pytest.mark.parametrize(
     "peer",
-    ["ray-data", *(pytest.param(n, marks=pytest.mark.slow) for n in ("pyspark", "dask", "duckdb"))],
+    [
+        "ray-data",
+        *(
+            pytest.param(
+                name,
+                marks=[
+                    pytest.mark.slow,
+                    pytest.mark.skipif(not ENGINES[name].installed, reason="not installed"),
+                ],
+            )
+            for name in ("pyspark", "dask", "duckdb")
+        ),
+    ],
 )
 def test_a_peer_gives_the_answers_worked_out_by_hand(tmp_path, by_hand, peer, nothing_left_behind):
-    if not ENGINES[peer].installed:
-        pytest.skip(f"{peer} is not installed")
     with closing(process.EngineProcess(ENGINES[peer], 200)) as engine:
         for name, (files, answer) in by_hand.items():
             if name in ENGINES[peer].workloads:
@@ -129,6 +139,7 @@ def test_a_peer_gives_the_answers_worked_out_by_hand(tmp_path, by_hand, peer, no
 
 
 @pytest.mark.slow
+@pytest.mark.by_hand
 @pytest.mark.timeout(900)
 def test_all_engines_give_the_same_answers(tmp_path, capsys, nothing_left_behind):
     code = bench.main([*TINY, "--data", str(tmp_path), "--json", str(tmp_path / "times.json")])

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import subprocess
+import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -196,7 +197,10 @@ def test_it_uses_the_service_and_keeps_its_name_through_a_restart(tmp_path, own_
             jobs = json.loads(cli("status", "--json").stdout)["jobs"]
             assert [job["state"] for job in jobs] == ["done"]
         with service():
-            assert wait_until(lambda: raymr.lookup("books")) == server.url
+            # In a process of its own, since this one may be on another Ray.
+            look = [sys.executable, "-c", "import raymr; print(raymr.lookup('books') or '')"]
+            found = wait_until(lambda: subprocess.check_output(look, text=True).strip())
+            assert found == server.url
             assert scores(json.loads(cli(*query, "--token", TOKEN).stdout)) == [(str(book), 2)]
             server.kill()
             assert "The name books is stale" in cli(*query).stderr
