@@ -6,13 +6,13 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from . import chart, datasets, faults, own_job, report, reuse, search, service
-from .engines import ENGINES, Engine
-from .measuring import Case, Comparison, Method, compare
+from .engines import ENGINES, FEATURE_ENGINES, Engine
+from .measuring import SECONDS_TO_RUN_A_FEATURE_ONCE, Case, Comparison, Method, compare
 from .options import BadUsage, Options, parse
 from .workloads import WORKLOADS, Workload
 
@@ -65,14 +65,19 @@ def _compare(options: Options, folder: Path) -> int:
         peers = [each for each in engines if not (options.tune and each.options)]
         reuse.take(options.reuse, comparisons, peers, machine, options.scale)
     method = Method(folder / "output", options.repeat, options.timeout, options.tune)
+    as_text = report.as_text
+    if options.features:
+        method = replace(method, run_once_after=SECONDS_TO_RUN_A_FEATURE_ONCE, one_process=True)
+        as_text = report.as_features
     try:
-        for _ in compare(comparisons, engines, method):
-            _save(comparisons, machine, options)
+        with closing(compare(comparisons, engines, method)) as measurements:
+            for _ in measurements:
+                _save(comparisons, machine, options)
     finally:
         # An interrupted run still shows what it has.
         if any(comparison.engines for comparison in comparisons):
             _save(comparisons, machine, options)
-            print(report.as_text(comparisons, machine))
+            print(as_text(comparisons, machine))
     return 0 if all(comparison.passed for comparison in comparisons) else 1
 
 
@@ -86,7 +91,8 @@ def _save(comparisons: list[Comparison], machine: report.Machine, options: Optio
 
 def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
     """What is to run. Whatever a flag names must run, and the defaults follow it."""
-    wanted = [workload.name for workload in options.workloads or WORKLOADS.values()]
+    known = FEATURE_ENGINES if options.features else ENGINES
+    wanted = {w.name: w for w in options.features or options.workloads or WORKLOADS.values()}
     for engine in options.engines or ():
         if set(wanted).isdisjoint(engine.workloads):
             has = ", ".join(engine.workloads)
@@ -95,7 +101,7 @@ def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
             hint = f"Add it with: pip install '{engine.requirement}'"
             raise BadUsage(f"{engine.name} is not installed. {hint}")
     engines = options.engines or [
-        e for e in ENGINES.values() if e.by_default and set(wanted) & set(e.workloads)
+        e for e in known.values() if e.by_default and set(wanted) & set(e.workloads)
     ]
     if options.tune and not any(engine.options for engine in engines):
         raise BadUsage("--tune applies to ray-data, which is not in this run.")
@@ -104,7 +110,7 @@ def _matched(options: Options) -> tuple[list[Workload], list[Engine]]:
         if workload.name not in had:
             able = ", ".join(e.name for e in ENGINES.values() if workload.name in e.workloads)
             raise BadUsage(f"--workloads names {workload.name}, which runs only on: {able}.")
-    return [WORKLOADS[name] for name in wanted if name in had], engines
+    return [workload for name, workload in wanted.items() if name in had], engines
 
 
 def _cases(workloads: list[Workload], options: Options, folder: Path) -> list[Case]:
@@ -114,6 +120,8 @@ def _cases(workloads: list[Workload], options: Options, folder: Path) -> list[Ca
         name = workload.dataset
         files = given.get(name) or _generated(name, options.scale, options.data or folder)
         warm_up = _generated(name, min(options.scale, WARM_UP_SCALE), folder)
+        if options.features:
+            files, warm_up = (sorted({file.parent for file in each}) for each in (files, warm_up))
         cases.append(Case(workload, files, warm_up))
     return cases
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
+from .features import FEATURES
 from .shuffles import shuffles
 
 
@@ -32,6 +33,10 @@ class Engine:
     """What `--tune` tries on a workload, the fastest known first."""
     option: str = ""
     """One of those, for the module's `jobs_with(option)` to take the place of its `JOBS`."""
+
+    @property
+    def ours(self) -> bool:
+        return self.name in OURS
 
     @property
     def installed(self) -> bool:
@@ -67,5 +72,21 @@ ENGINES = {
         BARE_RAY,
         Engine("shell", "on_shell", ("stream",)),
         Engine("mrjob", "on_mrjob", ("stream",), ("mrjob",)),
+    )
+}
+
+_TYPED = tuple(name for name, feature in FEATURES.items() if feature.on_command_line)
+RAYMR_CLI = replace(
+    RAYMR, name="raymr-cli", module="features_on_raymr", workloads=_TYPED, option="cli"
+)
+OURS = (RAYMR.name, RAYMR_CLI.name)
+
+FEATURE_ENGINES = {
+    engine.name: engine
+    for engine in (
+        replace(RAYMR, module="features_on_raymr", workloads=tuple(FEATURES)),
+        RAYMR_CLI,
+        replace(RAY_DATA, module="features_on_ray_data", workloads=tuple(FEATURES)),
+        replace(ENGINES["pyspark"], module="features_on_pyspark", workloads=tuple(FEATURES)),
     )
 }

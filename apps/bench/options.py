@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
-from .engines import ENGINES, Engine
+from .engines import ENGINES, FEATURE_ENGINES, Engine
+from .features import FEATURES
 from .workloads import WORKLOADS, Workload
 
 T = TypeVar("T")
@@ -25,7 +26,12 @@ _COMPARING = (
     "reuse",
     "tune",
 )
-_UNUSED = {"faults": _COMPARING, "service": (*_COMPARING, "scale"), "search": (*_COMPARING, "text")}
+_UNUSED = {
+    "faults": _COMPARING,
+    "service": (*_COMPARING, "scale"),
+    "search": (*_COMPARING, "text"),
+    "features": ("workloads", "text", "lineitem", "documents", "tune", "chart"),
+}
 
 
 class BadUsage(Exception):
@@ -48,6 +54,7 @@ class Options:
     chart: Path | None
     reuse: Path | None
     tune: bool
+    features: list[Workload] | None
     faults: bool
     service: bool
     search: Path | bool
@@ -74,9 +81,10 @@ def parse(argv: list[str]) -> Options:
     )
     add(
         "--engines",
-        type=_some_of(ENGINES),
+        type=_some_of(FEATURE_ENGINES | ENGINES),
         metavar="A,B",
-        help=f"any of {', '.join(ENGINES)} (default: all but ray-data-default)",
+        help=f"any of {', '.join(ENGINES)} (default: all but ray-data-default); with "
+        f"--features, any of {', '.join(FEATURE_ENGINES)}",
     )
     add(
         "--scale",
@@ -127,6 +135,15 @@ def parse(argv: list[str]) -> Options:
     )
     add = parser.add_mutually_exclusive_group().add_argument
     add(
+        "--features",
+        type=_some_of(FEATURES),
+        nargs="?",
+        const=list(FEATURES.values()),
+        metavar="A,B",
+        help="time features through Python and the command line, beside Ray Data and PySpark, on "
+        f"2M rows at scale 1; any of {', '.join(FEATURES)} (default: all)",
+    )
+    add(
         "--faults",
         action="store_true",
         help="time what killed processes, the journal and checksums cost raymr",
@@ -151,6 +168,12 @@ def parse(argv: list[str]) -> Options:
         for name in unused if given[mode] else ():
             if given[name] != parser.get_default(name):
                 raise BadUsage(f"--{name} does not apply to --{mode}.")
+    known = FEATURE_ENGINES if given["features"] else ENGINES
+    for engine in given["engines"] or ():
+        if engine.name not in known:
+            mode = "does not run" if given["features"] else "runs only"
+            raise BadUsage(f"--engines names {engine.name}, which {mode} with --features.")
+    given["engines"] = given["engines"] and [known[engine.name] for engine in given["engines"]]
     return Options(**given)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import psutil
 
-from .engines import BARE_RAY, RAYMR, Engine, cpus
-from .measuring import SECONDS_TO_RUN_ONCE, Comparison, Measurement
+from .engines import BARE_RAY, FEATURE_ENGINES, OURS, RAYMR, Engine, cpus
+from .measuring import SECONDS_TO_RUN_A_FEATURE_ONCE, SECONDS_TO_RUN_ONCE, Comparison, Measurement
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,30 @@ def as_text(comparisons: list[Comparison], machine: Machine) -> str:
     )
 
 
+def as_features(comparisons: list[Comparison], machine: Machine) -> str:
+    """A row for each workload, with a column for each engine."""
+    names = [name for name in FEATURE_ENGINES if any(name in c.engines for c in comparisons)]
+    rows = [["feature", "input", *names, "best peer / raymr", "answers"]]
+    for each in comparisons:
+        times = [_median(each.engines.get(name)) for name in names]
+        ratios = [
+            ratio for name in each.engines if name not in OURS and (ratio := each.ratio(name))
+        ]
+        best = f"{min(ratios):.2f}x" if ratios else "-"
+        rows.append([each.case.workload.name, size(each.case.size), *times, best, each.verdict])
+    return "\n".join(
+        [
+            *aligned(rows, left=1),
+            "",
+            *(line for each in comparisons for line in _remarks(each)),
+            *reuse_note(comparisons),
+            "Median job times. Each engine stays warm, and first runs each job on a small input.",
+            f"A peer whose first run takes over {SECONDS_TO_RUN_A_FEATURE_ONCE} s runs once.",
+            *describe(machine),
+        ]
+    )
+
+
 def as_json(comparisons: list[Comparison], machine: Machine, scale: float) -> dict[str, Any]:
     workloads = {
         each.case.workload.name: {
@@ -80,8 +104,8 @@ def as_json(comparisons: list[Comparison], machine: Machine, scale: float) -> di
     return {"machine": asdict(machine), "scale": scale, "workloads": workloads}
 
 
-def label(engine: str, found: Measurement) -> str:
-    return f"{engine}*" if found.reused else engine
+def label(text: str, found: Measurement) -> str:
+    return f"{text}*" if found.reused else text
 
 
 def reuse_note(comparisons: list[Comparison]) -> list[str]:
@@ -110,6 +134,12 @@ def _time(found: Measurement) -> str:
     return f"{figure(found.median)} s{spread if len(found.seconds) > 1 else ''}"
 
 
+def _median(found: Measurement | None) -> str:
+    if found is None:
+        return "-"
+    return label(found.status if found.median is None else f"{figure(found.median)} s", found)
+
+
 def _remarks(comparison: Comparison) -> list[str]:
     workload, results = comparison.case.workload.name, comparison.engines
     lines = []
@@ -127,11 +157,16 @@ def _remarks(comparison: Comparison) -> list[str]:
     return lines
 
 
-def aligned(rows: list[list[str]]) -> list[str]:
+def aligned(rows: list[list[str]], left: int = 2) -> list[str]:
+    """The first `left` columns and the last are flush left."""
     widths = [max(map(len, column)) for column in zip(*rows)]
     return [
         "  ".join(
-            [*map(str.ljust, row[:2], widths), *map(str.rjust, row[2:-1], widths[2:]), row[-1]]
+            [
+                *map(str.ljust, row[:left], widths),
+                *map(str.rjust, row[left:-1], widths[left:]),
+                row[-1],
+            ]
         )
         for row in rows
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .answers import Answer
-from .engines import RAYMR, Engine
+from .engines import Engine
 from .measuring import Comparison, Measurement
 from .options import BadUsage
 from .report import Machine
@@ -29,7 +29,7 @@ def take(
             workload = earlier["workloads"].get(case.workload.name, {"engines": {}})
             for engine in engines:
                 result = workload["engines"].get(engine.name)
-                if engine.name == RAYMR.name or not result or not _lasting(result):
+                if engine.ours or not result or not _lasting(result):
                     continue
                 where = f"{case.workload.name} on {engine.name}"
                 if (workload["input_bytes"], len(workload["files"])) != (

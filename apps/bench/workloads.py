@@ -18,6 +18,8 @@ class Workload:
     """For each of `--repeat`. A short job needs more for a steady median."""
     whole_process: bool = False
     """Whether a run is timed from the start of its process to the exit."""
+    peers_as: str | None = None
+    """An earlier workload that is the same job for a peer, which then does not run this one."""
 
 
 _PAIRS = Parquet(("key", "value"))
