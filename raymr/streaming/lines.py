@@ -41,6 +41,12 @@ class Ranges:
             np.frombuffer(data, np.uint8), offsets[:-1].astype(np.intp), offsets[1:].astype(np.intp)
         )
 
+    @classmethod
+    def of_ended(cls, column: pa.Array) -> "Ranges":
+        """The lines of a binary column, without the LF that each has."""
+        ranges = cls.of_column(column)
+        return ranges.between(ranges.starts, ranges.stops - 1)
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -77,6 +83,20 @@ class Ranges:
         both = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
         return pc.take(both, np.arange(0, len(both), 2, dtype=np.int32), boundscheck=False)
 
+    def ended(self) -> pa.Array:
+        """Lines as a binary column, each with LF. Most blocks are that column as they stand."""
+        nexts = self.stops + 1
+        if not (
+            len(self)
+            and nexts[-1] <= len(self.data)
+            and np.array_equal(self.starts[1:], nexts[:-1])
+            and (self.data.take(self.stops) == _LF).all()
+        ):
+            return joined([self.column()], b"")
+        offsets = np.concatenate([self.starts, nexts[-1:]], dtype=np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.binary(), len(self), buffers)
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -94,15 +114,8 @@ class Cut:
         """The keys, and each line as its key, this separator, its value and LF."""
         ends = lines.find(self.separator, self.fields)
         keys = lines.between(lines.starts, ends)
-        if separator == self.separator and len(lines) and (ends < lines.stops).all():
-            # Most commands print just that, and then the block is the column as it stands.
-            offsets = np.append(lines.starts, lines.stops[-1] + 1).astype(np.int32)
-            if (
-                np.array_equal(offsets[1:], lines.stops + 1)
-                and (lines.data[lines.stops] == _LF).all()
-            ):
-                buffers = [None, pa.py_buffer(offsets), pa.py_buffer(lines.data)]
-                return keys, pa.Array.from_buffers(pa.binary(), len(lines), buffers)
+        if separator == self.separator and (ends < lines.stops).all():
+            return keys, lines.ended()
         return keys, joined([keys.column(), self._values(lines, ends)], separator)
 
     def _values(self, lines: Ranges, ends: Numbers) -> pa.Array:

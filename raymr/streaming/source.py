@@ -49,7 +49,7 @@ class Span(Origin):
 
 
 class StreamSource(FileSource):
-    """A batch has the columns `text` and `offset`."""
+    """A batch has the columns `text`, where each line ends in LF, and `offset`."""
 
     shape = Shape.LINE
 
@@ -137,4 +137,4 @@ def _batch(
         return extent.place(before + index)
 
     origin = Span(locate, len(lines), weight, [piece.file.name], piece=piece)
-    return Batch(Shape.LINE, table_of({"text": lines.column(), "offset": offsets}, 0), origin)
+    return Batch(Shape.LINE, table_of({"text": lines.ended(), "offset": offsets}, 0), origin)

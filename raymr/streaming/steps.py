@@ -1,12 +1,13 @@
 """The map and the reduce of a Hadoop Streaming job, as Steps.
 
 What is shuffled is the reducer's own input. A record is a key that sorts as Hadoop's would, with
-the lines of that key that one block had, so a common key costs one record and not thousands.
+the lines of that key that a map had, so a common key costs one record and not thousands.
 """
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ from raymr.records.tables import table_of
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.grouping import Groups
 from raymr.shuffle.ordering import Ordering, stable_argsort
-from raymr.shuffle.sorter import Sorter
+from raymr.shuffle.sorter import Buffer, Sorter
 from raymr.streaming.keys import Fields, Partitioner
 from raymr.streaming.lines import Cut, Ranges, bytes_of, joined
 from raymr.streaming.program import file_properties
@@ -30,6 +31,7 @@ from raymr.tasks.task import Task
 
 Lines = tuple[pa.Array, pa.Array]
 """Keys, and the whole line of each."""
+_MOST_JOINED = 128 << 20
 
 
 class Filter(Protocol):
@@ -58,12 +60,15 @@ class Input:
     def pairs(self, batch: Batch) -> tuple[pa.Array, pa.Array]:
         """The keys and the values."""
         table = batch.table()
+        lines = Ranges.of_ended(table.column("text"))
         if self.cut is None:
-            return table.column("offset"), table.column("text")
-        return self.cut.pairs(Ranges.of_column(table.column("text")))
+            return table.column("offset"), lines.column()
+        return self.cut.pairs(lines)
 
     def feed(self, batch: Batch) -> pa.Buffer:
         """What a mapper reads."""
+        if self.cut is None and not self.shows_key:
+            return bytes_of(batch.table().column("text"))
         keys, values = self.pairs(batch)
         return bytes_of(
             joined([_text(keys), values] if self.shows_key else [values], self.separator)
@@ -124,13 +129,25 @@ class Map(Step):
             )
 
     def _records(self, task: Task, blocks: Iterable[Lines]) -> Iterator[Batch]:
+        """Joins a key's lines in each block, which is in the CPU's cache, and then across many."""
+        budget, full = task.program.budget, list[pa.RecordBatch]()
+        join = partial(_by_key, size=budget.chunk // 4)
+        buffer = Buffer(min(budget.buffer // 2, _MOST_JOINED), None, full.append)
+        for keys, lines in self._sortable(task, blocks):
+            buffer.add(pairs(*join(keys, lines)).table())
+            if full:
+                yield pairs(*join(*full.pop().columns))
+        if (rest := buffer.drain()) is not None:
+            yield pairs(*join(*rest.columns))
+
+    def _sortable(self, task: Task, blocks: Iterable[Lines]) -> Iterator[Lines]:
         for keys, lines in blocks:
             if self.order is not None and len(keys):
                 numbers = self.partitioner.of(keys, task.stage.partitions)
                 columns = self.order.sort_columns(Ranges.of_column(_text(keys)))
                 keys = tuples([*columns, pa.array(numbers)], len(keys))
             if len(keys):
-                yield pairs(*_by_key(keys, lines, task.program.budget.chunk // 4))
+                yield keys, lines
 
 
 @dataclass(frozen=True)
@@ -155,8 +172,7 @@ class Reduce(Step):
 
 def as_output(lines: pa.Array) -> Batch:
     """The batch for lines that end in LF."""
-    ranges = Ranges.of_column(lines)
-    return _output(ranges.between(ranges.starts, ranges.stops - 1))
+    return _output(Ranges.of_ended(lines))
 
 
 def _output(lines: Ranges) -> Batch:
