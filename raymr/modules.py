@@ -45,9 +45,9 @@ def user_file(module: ModuleType | None) -> str | None:
 
 def own_file(name: str, path: object) -> str | None:
     """The path of a module's file, if it is the user's own."""
-    if not isinstance(path, str) or not path.endswith(".py") or name.split(".")[0] == "raymr":
+    if not isinstance(path, str) or "/site-packages/" in path or not path.endswith(".py"):
         return None
-    return None if path.startswith(_installed_folders()) or "/site-packages/" in path else path
+    return None if path.startswith(_installed_folders()) or name.split(".")[0] == "raymr" else path
 
 
 def user_modules() -> dict[str, str]:

@@ -1,35 +1,47 @@
 """Numbers the rows of one column so that equal rows get the same number."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
 from raymr.records.columns import Numbers, string_parts
 from raymr.shuffle.hashing import ODD
-from raymr.shuffle.strings import LONGEST_SHORT, Windows, short_words
+from raymr.shuffle.strings import CACHED_ROWS, LONGEST_SHORT, Windows, short_words
 
 _LONGEST_HASHED = 128
-_CACHED_ROWS = 16384
 _LONG = 2**64 - 1
 """A second word that no short string has."""
 
 
-def slots_of(digit: Numbers | pa.Array) -> tuple[Numbers, int]:
+class Slots(NamedTuple):
     """A number for each row that only the equal rows share, and a bound on those numbers."""
+
+    rows: Numbers
+    size: int
+    are_firsts: bool = False
+    """Whether each number is that of the first of those rows."""
+
+
+def slots_of(digit: Numbers | pa.Array) -> Slots:
+    """The slots of some integers or of a binary column."""
     if isinstance(digit, np.ndarray):
         low, high = digit.min(), digit.max()
         if 0 <= low <= high < 2 * len(digit):
-            return digit.astype(np.intp, copy=False), int(high) + 1
+            return Slots(digit.astype(np.intp, copy=False), int(high) + 1)
         if (size := int(high) - int(low) + 1) <= 2 * len(digit):
-            return digit.astype(np.intp, copy=False) - low.astype(np.intp), size
-        return _first_equal_rows(digit.astype(np.uint64).reshape(-1, 1)), len(digit)
+            return Slots(digit.astype(np.intp, copy=False) - low.astype(np.intp), size)
+        return Slots(_first_equal_rows(digit.astype(np.uint64).reshape(-1, 1)), len(digit), True)
     if string_parts(digit)[1].size > LONGEST_SHORT * len(digit):
         if (firsts := _by_hash(digit)) is not None:
-            return firsts, len(digit)
+            return Slots(firsts, len(digit), True)
         encoded = digit.dictionary_encode()
-        return encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary)
+        return Slots(encoded.indices.to_numpy().astype(np.intp), len(encoded.dictionary))
     words, long = short_words(digit)
-    words[long, 0], words[long, 1] = digit.take(long).dictionary_encode().indices.to_numpy(), _LONG
-    return _first_equal_rows(words), len(digit)
+    if len(long):
+        words[long, 0] = digit.take(long).dictionary_encode().indices.to_numpy()
+        words[long, 1] = _LONG
+    return Slots(_first_equal_rows(words), len(digit), True)
 
 
 def _by_hash(column: pa.Array) -> Numbers | None:
@@ -38,17 +50,17 @@ def _by_hash(column: pa.Array) -> Numbers | None:
     if (longest := int(windows.lengths.max())) > _LONGEST_HASHED:
         return None
     hashes = windows.lengths.astype(np.uint64)
-    for start in range(0, len(column), _CACHED_ROWS):
-        rows = slice(start, start + _CACHED_ROWS)
+    for start in range(0, len(column), CACHED_ROWS):
+        rows = slice(start, start + CACHED_ROWS)
         own = hashes[rows]
         for offset in range(0, longest, 8):
             own *= np.uint64(ODD)
             own ^= own >> 29
             own += windows.at(windows.starts[rows], windows.lengths[rows], offset)
     firsts = _first_equal_rows(hashes.reshape(-1, 1))
-    for start in range(0, len(column), _CACHED_ROWS):
-        others = column.take(firsts[start : start + _CACHED_ROWS])
-        if not others.equals(column.slice(start, _CACHED_ROWS)):
+    for start in range(0, len(column), CACHED_ROWS):
+        others = column.take(firsts[start : start + CACHED_ROWS])
+        if not others.equals(column.slice(start, CACHED_ROWS)):
             return None
     return firsts
 

@@ -29,8 +29,7 @@ def add(column: pa.Array, groups: Groups) -> pa.Array:
         return pa.array(groups.fold(np.add, floats, 0), mask=_all_null(column, groups))
     summable = types.is_integer(kind) or types.is_decimal(kind) or types.is_boolean(kind)
     whole = integers(column) if summable and len(column) else None
-    if whole is not None and (width := _sum_type(whole, groups)) is not None:
-        totals = groups.fold(np.add, whole.astype(width, copy=False), 0).astype(np.int64)
+    if whole is not None and (totals := _add_integers(whole, groups)) is not None:
         wide = pa.decimal128(38, kind.scale) if types.is_decimal(kind) else pa.int64()
         return from_integers(totals, wide, _all_null(column, groups))
     sums: list[Any] = [None] * len(groups)
@@ -114,12 +113,16 @@ def _plus(total: Any, value: Any) -> Any:
     raise JobError(f"Sum and Mean take numbers, not {describe(value)}.")
 
 
-def _sum_type(whole: Numbers, groups: Groups) -> type | None:
-    """The integers in which no sum can wrap. Narrow ones keep more totals in the CPU's cache."""
-    if (most := _magnitude(whole) * len(whole)) < 2**63:
-        return np.int32 if most < 2**31 else np.int64
-    fits = groups.fold(np.add, np.abs(whole.astype(np.float64)), 0).max() < 2.0**62
-    return np.int64 if fits else None
+def _add_integers(whole: Numbers, groups: Groups) -> Numbers | None:
+    """The sums, unless one may wrap. Narrow integers keep more of them in the CPU's cache."""
+    low, high = int(whole.min()), int(whole.max())
+    most = max(high, -low) * int(groups.sizes.max())
+    if most < 2**63 and low == high:
+        return np.asarray(groups.sizes.astype(np.int64) * low)
+    if most >= 2**63 and groups.fold(np.add, np.abs(whole.astype(np.float64)), 0).max() >= 2.0**62:
+        return None
+    narrow = whole.astype(np.int32 if most < 2**31 else np.int64, copy=False)
+    return groups.fold(np.add, narrow, 0).astype(np.int64, copy=False)
 
 
 def _magnitude(whole: Numbers) -> int:

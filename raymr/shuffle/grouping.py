@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raymr.records.columns import Numbers
-from raymr.shuffle.equality import slots_of
+from raymr.shuffle.equality import Slots, slots_of
 from raymr.shuffle.ordering import digits, stable_argsort
 
 
@@ -19,32 +19,60 @@ class Groups:
     integers in a narrow range can be their own slots and need no hash table.
     """
 
-    def __init__(self, slots: Numbers, size: int) -> None:
-        self._slots, self._size = slots, size
-        firsts = np.full(size, len(slots), np.int32)
-        # Where an index repeats, NumPy keeps the last value, so the rows go in backwards.
-        firsts[slots[::-1]] = np.arange(len(slots) - 1, -1, -1, dtype=np.int32)
-        self._used = np.flatnonzero(firsts < len(slots))
-        self.firsts: Numbers = firsts[self._used]
-        """The first row of each group."""
+    def __init__(self, slots: Numbers, size: int, firsts: Numbers | None = None) -> None:
+        """`firsts`, if known, has each group's first row, in the order of their slots."""
+        self._slots, self._size, self._firsts = slots, size, firsts
+        self._least: int | None = None
+        """The key in slot 0, where the keys are integers and their slots follow from them."""
 
     @classmethod
     def by(cls, keys: Sequence[pa.Array]) -> "Groups":
         """The groups of equal keys."""
-        slots, size = np.zeros(len(keys[0]), np.intp), 1
-        for column in keys if len(slots) else ():
+        slots = Slots(np.zeros(len(keys[0]), np.intp), 1)
+        for column in keys if len(keys[0]) else ():
             for digit in digits(column):
-                more, count = slots_of(digit)
-                slots, size = slots_of(slots * count + more) if size > 1 else (more, count)
-        return cls(slots, size)
+                more = slots_of(digit)
+                slots = slots_of(slots.rows * more.size + more.rows) if slots.size > 1 else more
+        if slots.are_firsts:
+            firsts = np.flatnonzero(slots.rows == np.arange(len(slots.rows)))
+            return cls(slots.rows, slots.size, firsts)
+        groups = cls(slots.rows, slots.size)
+        if len(keys) == 1 and pa.types.is_integer(keys[0].type) and not keys[0].null_count:
+            groups._least = keys[0][0].as_py() - int(slots.rows[0]) if len(keys[0]) else None
+        return groups
 
     @classmethod
     def from_starts(cls, starts: Numbers, length: int) -> "Groups":
         """The groups of a sorted table, in its order."""
-        return cls(np.repeat(np.arange(len(starts)), np.diff(starts, append=length)), len(starts))
+        sizes = np.diff(starts, append=length)
+        return cls(np.repeat(np.arange(len(starts)), sizes), len(starts), starts)
 
     def __len__(self) -> int:
-        return len(self.firsts)
+        return len(self._used)
+
+    @property
+    def firsts(self) -> Numbers:
+        """The first row of each group."""
+        if self._firsts is None:
+            firsts = np.empty(self._size, np.int32)
+            # Where an index repeats, NumPy keeps the last value, so the rows go in backwards.
+            firsts[self._slots[::-1]] = np.arange(len(self._slots) - 1, -1, -1, dtype=np.int32)
+            self._firsts = firsts[self._used]
+        return self._firsts
+
+    def keys(self, column: pa.Array) -> pa.Array:
+        """Each group's first value, in a column that it was grouped by."""
+        if self._least is None:
+            return column.take(self.firsts)
+        kind = column.to_numpy().dtype
+        return pa.array(self._used.astype(kind) + kind.type(self._least))
+
+    @cached_property
+    def sizes(self) -> Numbers:
+        """How many rows each group has."""
+        if self._firsts is None:
+            return self._slot_sizes[self._used]
+        return np.bincount(self.ids, minlength=len(self))
 
     @cached_property
     def ids(self) -> Numbers:
@@ -67,3 +95,15 @@ class Groups:
         with np.errstate(all="ignore"):
             operation.at(totals, self.ids if sparse else self._slots, values)
         return totals if len(totals) == len(self) else totals[self._used]
+
+    @cached_property
+    def _used(self) -> Numbers:
+        if self._firsts is None:
+            return np.flatnonzero(self._slot_sizes > 0)
+        return self._slots.take(self._firsts)
+
+    @cached_property
+    def _slot_sizes(self) -> Numbers:
+        sizes = np.zeros(self._size, np.int32)
+        np.add.at(sizes, self._slots, np.int32(1))
+        return sizes

@@ -77,7 +77,9 @@ def digits(column: pa.Array) -> Iterator[Numbers | pa.Array]:
     if numbers is not None:
         yield numbers
     elif strings:
-        yield column.view(pa.binary()).fill_null(b"")
+        yield (column.fill_null(pa.scalar(b"", kind)) if column.null_count else column).view(
+            pa.binary()
+        )
     elif is_tuple(kind):
         for item in column.flatten():
             yield from digits(item)
@@ -217,7 +219,7 @@ def _repeats(column: pa.Array) -> bool:
 
 def _ranks(column: pa.Array) -> Numbers:
     """The rank of each string. Only the distinct ones are sorted."""
-    slots, size = slots_of(column)
+    slots, size, _ = slots_of(column)
     rows = np.full(size, -1, np.intp)
     rows[slots] = np.arange(len(slots))
     used = np.flatnonzero(rows >= 0)

@@ -7,9 +7,11 @@ import pyarrow as pa
 
 from raymr.records.columns import Numbers, string_parts
 
+CACHED_ROWS = 16384
+"""So many rows can go through several NumPy calls without leaving the CPU's cache."""
 LONGEST_SHORT = 15
 """A short string fits in two words, with its length in the last byte."""
-_FIRST_BYTES = np.tril(np.full((17, 16), 255, np.uint8), -1)
+_FIRST_BYTES = np.tril(np.full((17, 16), 255, np.uint8), -1).view("<u8")
 _LEADING = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
 
 
@@ -36,9 +38,15 @@ class Windows:
 
 def short_words(column: pa.Array) -> tuple[Numbers, Numbers]:
     """Two words for each string, equal only for equal short ones; and the rows of the long ones."""
-    heads, lengths = _heads(column)
-    heads[:, LONGEST_SHORT] = lengths
-    return heads.view("<u8"), np.flatnonzero(lengths > LONGEST_SHORT)
+    offsets, data = string_parts(column)
+    windows: Numbers = np.ndarray((data.size + 1,), "V16", _padded(data, 16), strides=(1,))
+    starts, lengths, words = offsets[:-1], np.diff(offsets), np.empty((len(column), 2), "<u8")
+    for start in range(0, len(column), CACHED_ROWS):
+        rows = slice(start, start + CACHED_ROWS)
+        heads = windows[starts[rows].astype(np.intp)].view("<u8").reshape(-1, 2)
+        np.bitwise_and(heads, _FIRST_BYTES.take(lengths[rows], 0, mode="clip"), out=words[rows])
+        words[rows].view(np.uint8)[:, LONGEST_SHORT] = lengths[rows]
+    return words, np.flatnonzero(lengths > LONGEST_SHORT)
 
 
 def short_word_pair(data: bytes) -> tuple[int, int]:
@@ -50,12 +58,3 @@ def _padded(data: pa.Buffer, size: int) -> Numbers:
     padded = np.empty(data.size + size, np.uint8)
     padded[: data.size] = np.frombuffer(data, np.uint8)
     return padded
-
-
-def _heads(column: pa.Array, size: int = 16) -> tuple[Numbers, Numbers]:
-    """The first bytes of each string, padded with zeros, and its length."""
-    offsets, data = string_parts(column)
-    windows: Numbers = np.ndarray((data.size + 1,), f"V{size}", _padded(data, size), strides=(1,))
-    heads, lengths = windows[offsets[:-1]].view(np.uint8).reshape(-1, size), np.diff(offsets)
-    heads &= _FIRST_BYTES.take(lengths, axis=0, mode="clip")
-    return heads, lengths

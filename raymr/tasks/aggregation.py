@@ -170,7 +170,7 @@ def combine_values(aggregate: Aggregate, table: pa.RecordBatch) -> pa.RecordBatc
 def _folded(
     table: pa.RecordBatch, groups: Groups, keys: Sequence[str], folding: Sequence[_Fold]
 ) -> pa.RecordBatch:
-    columns = {name: table.column(name).take(groups.firsts) for name in keys}
+    columns = {name: groups.keys(table.column(name)) for name in keys}
     for fold in folding:
         columns.update(zip(fold.states, fold.fold(table, groups)))
     return table_of({n: columns[n] for n in table.schema.names if n in columns}, len(groups))

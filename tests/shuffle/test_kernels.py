@@ -78,7 +78,26 @@ def test_sort_starts_and_groups_follow_the_codes(columns):
     assert ordering.starts(table.take(order)).tolist() == sorted(set(map(ordered.index, rows)))
     groups = Groups.by(table.columns)
     assert groups.firsts[groups.ids].tolist() == list(map(rows.index, rows))
+    assert groups.sizes.tolist() == [rows.count(rows[first]) for first in groups.firsts]
+    for column in table.columns:
+        assert exact(to_python(groups.keys(column))) == exact(to_python(column.take(groups.firsts)))
     assert groups.gathered().tolist() == sorted(range(ROWS), key=groups.ids.__getitem__)
+
+
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int64", "uint64"])
+@pytest.mark.parametrize("end", ["min", "max"])
+def test_close_integers_at_either_end_of_their_type_come_back_as_keys(kind, end):
+    edge = getattr(np.iinfo(kind), end)
+    keys = [edge + (step if end == "min" else -step) for step in range(0, 256, 3)] * 2
+    groups = Groups.by([column := pa.array(keys, kind)])
+    assert groups.keys(column).equals(pa.array(sorted(set(keys)), kind))
+
+
+@pytest.mark.parametrize("value", [1, -7, 2**29, 2**30, 2**61, 2**62, -(2**63)])
+@pytest.mark.parametrize("last", [0, 1])
+def test_sums_are_exact_around_each_width_of_integer(value, last):
+    column, groups = pa.array([value] * 4 + [value + last]), Groups.by([pa.array([0, 0, 0, 0, 1])])
+    assert to_python(folds.add(column, groups)) == [4 * value, value + last]
 
 
 def test_large_columns_sort_in_several_radix_passes():

@@ -37,7 +37,7 @@ from raymr.status.history import dated
 from raymr.storage.mounts import Access
 
 POLL_SECONDS = 2.0
-WATCH_SECONDS = 0.1
+WATCH_SECONDS = 0.2
 _LONGEST_STEP = 0.5
 _MOST_PRINTED = 4 << 20
 
