@@ -27,6 +27,9 @@ HASTY = {
     "health_check_failure_threshold": 4,
 }
 """With these, Ray takes ten seconds and not a minute to give up on a silent node."""
+PATIENT = {"health_check_failure_threshold": 100, "gcs_rpc_server_reconnect_timeout_s": 600}
+"""With these, Ray waits for a node that was cut off. TCP doubles its pause at each retry, so a cut
+of half a minute can keep a node silent for the whole minute that Ray otherwise allows."""
 _KINDS = ["--net", "--mount", "--uts", "--pid"]
 _CUT = """
     table inet cut {
@@ -186,9 +189,9 @@ class Cluster:
 
 
 @contextmanager
-def cluster(config=None):
+def cluster(config):
     """A cluster with only its head so far. `config` holds Ray's system settings."""
     skip_without_namespaces()
     assert os.environ["RAY_USAGE_STATS_REPORT_URL"] == ""
     with ExitStack() as stack:
-        yield Cluster(stack, config or {})
+        yield Cluster(stack, config)

@@ -74,6 +74,27 @@ def on_head(cluster, code, *arguments):
         yield running
 
 
+def nodes_at_work(cluster, shared):
+    """What a job gives whose mapper waits for three nodes, and imports a module of the head's."""
+    (cluster.head.disk / "beside.py").write_text("class Tag:\n    text = 'beside'\n")
+    shared.mkdir()
+    code = """
+        import os, socket, sys, time, beside, raymr
+
+        def look(_, shared=sys.argv[1]):
+            open(f"{shared}/{socket.gethostname()}", "w").close()
+            while len(os.listdir(shared)) < 3:
+                time.sleep(0.02)
+            yield socket.gethostname(), beside.Tag()
+
+        job, items = raymr.Job(look), raymr.from_items(range(30))
+        result = raymr.run(job, items, split_size=1, backup_after="never")
+        print(*sorted({f"{node}:{tag.text}" for node, tag in result}))
+    """
+    with on_head(cluster, code, shared) as running:
+        return running.finish()[0].split()
+
+
 @pytest.fixture(scope="class")
 def bucket(shared_cluster, tmp_path_factory):
     folder, size = tmp_path_factory.mktemp("input"), len(LINES) // FILES
@@ -102,11 +123,11 @@ def jobs(bucket, tmp_path):
     return start
 
 
-class TestWithRaysOwnPatience:
+class TestWithPatientHealthChecks:
     @pytest.fixture(scope="class")
     @staticmethod
     def shared_cluster():
-        with clusters.cluster() as started:
+        with clusters.cluster(clusters.PATIENT) as started:
             yield started
 
     def test_a_node_that_joins_gets_tasks(self, shared_cluster, jobs):
@@ -128,19 +149,6 @@ class TestWithRaysOwnPatience:
         assert all(held)
         assert not set.intersection(*held)
         assert [running.attempts(job, "map") for job in JOBS] == [running.maps[j] for j in JOBS]
-
-    def test_a_node_that_is_cut_off_comes_back(self, cluster, jobs):
-        with jobs(cluster) as running:
-            running.wait_for_reducers()
-            before, cut = running.attempts("*", "map"), time.monotonic()
-            cluster.nodes[2].cut_off()
-            try:
-                running.go()
-                running.wait_for(lambda: running.attempts("*", "map") > before)
-                print(f"A map ran again after {time.monotonic() - cut:.1f} s.")
-            finally:
-                cluster.nodes[2].reconnect()
-            running.check()
 
     def test_a_path_that_a_node_cannot_see_is_refused_before_any_task(self, cluster, tmp_path):
         code = """
@@ -165,21 +173,22 @@ class TestWithRaysOwnPatience:
         assert not [*cluster.head.disk.glob("o"), *cluster.head.disk.glob(".o*")]
 
     def test_a_module_on_the_heads_own_disk_reaches_the_other_nodes(self, cluster, tmp_path):
-        (cluster.head.disk / "beside.py").write_text("class Tag:\n    text = 'beside'\n")
-        code = """
-            import os, socket, sys, time, beside, raymr
+        expected = [f"{node.name}:beside" for node in cluster.nodes]
+        assert nodes_at_work(cluster, tmp_path / "nodes") == expected
 
-            def look(_, shared=sys.argv[1]):
-                open(f"{shared}/{socket.gethostname()}", "w").close()
-                while len(os.listdir(shared)) < 3:
-                    time.sleep(0.02)
-                yield socket.gethostname(), beside.Tag()
-
-            result = raymr.run(raymr.Job(look), raymr.from_items(range(30)), split_size=1)
-            print(*sorted({f"{node}:{tag.text}" for node, tag in result}))
-        """
-        with on_head(cluster, code, tmp_path) as running:
-            assert running.finish()[0].split() == [f"{n.name}:beside" for n in cluster.nodes]
+    def test_a_node_that_is_cut_off_comes_back(self, cluster, jobs, tmp_path):
+        with jobs(cluster) as running:
+            running.wait_for_reducers()
+            before, cut = running.attempts("*", "map"), time.monotonic()
+            cluster.nodes[2].cut_off()
+            try:
+                running.go()
+                running.wait_for(lambda: running.attempts("*", "map") > before)
+                print(f"A map ran again after {time.monotonic() - cut:.1f} s.")
+            finally:
+                cluster.nodes[2].reconnect()
+            running.check()
+        assert len(nodes_at_work(cluster, tmp_path / "nodes")) == 3
 
 
 class TestWithHastyHealthChecks:
