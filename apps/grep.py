@@ -18,4 +18,4 @@ def job(pattern: str, ignore_case: bool = False, invert: bool = False) -> raymr.
         matching(pa.table({"text": [""]}))
     except pa.ArrowInvalid as error:
         raise raymr.UsageError(f"Cannot use the pattern {pattern!r}. {error}") from None
-    return raymr.Job(raymr.batched(matching))
+    return raymr.Job(raymr.batched(matching, mix_files=True))

@@ -71,7 +71,7 @@ def job(source: Any, gap: float = 30) -> raymr.Result:
         yield session()
 
     by_visitor = raymr.Job(
-        raymr.batched(requests),
+        raymr.batched(requests, mix_files=True),
         cut,
         key="visitor",
         value=("time", "page", "bytes"),

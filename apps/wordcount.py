@@ -25,8 +25,12 @@ def text_of(lines: pa.Table) -> pa.ChunkedArray:
 
 def find_words(lines: pa.Table) -> pa.Array:
     """The words in a table of lines. Arrow splits ASCII; only the rest needs the slow pattern."""
-    text = " ".join(text_of(lines).drop_null().to_pylist()).encode().translate(BLANKS)
-    tokens = pc.ascii_split_whitespace(pa.array([text.strip().decode()])).flatten()
+    texts = text_of(lines).drop_null().combine_chunks()
+    [whole] = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), " ")
+    text = whole.as_buffer().to_pybytes().translate(BLANKS).strip()
+    tokens = pc.ascii_split_whitespace(pa.array([text], pa.string())).flatten()
+    if text and text.isascii():
+        return tokens
     plain = pc.and_(pc.string_is_ascii(tokens), pc.not_equal(tokens, ""))
     others = WORD.findall(" ".join(tokens.filter(pc.invert(plain)).to_pylist()))
     return pa.concat_arrays([tokens.filter(plain), pa.array(others, pa.string())])
@@ -37,4 +41,4 @@ def count_words(lines: pa.Table) -> pa.Table:
     return pa.table({"key": words, "value": pa.repeat(1, len(words))})
 
 
-job = raymr.Job(raymr.batched(count_words), raymr.Sum(), sort=True)
+job = raymr.Job(raymr.batched(count_words, mix_files=True), raymr.Sum(), sort=True)

@@ -22,19 +22,23 @@ class Batched:
 
     function: Callable[..., Any]
     size: int | None = None
+    mix_files: bool = False
 
 
-def batched(f: Callable[..., Any], size: int | None = None) -> Batched:
+def batched(f: Callable[..., Any], size: int | None = None, *, mix_files: bool = False) -> Batched:
     """Marks a mapper or reducer as one that takes a table and returns or yields tables.
 
     A mapper gets at most `size` rows a call. A reducer gets whole groups in key order, and more
-    than `size` rows only where one group has more.
+    than `size` rows only where one group has more. With `mix_files`, a mapper's table may have
+    the records of several files, which is faster where they are small.
     """
     if not callable(f):
         _refuse("batched", "a function or a class", f)
     if size is not None and (type(size) is not int or size < 1):
         _refuse("batched's size", "a number of rows, 1 or more", size)
-    return Batched(f, size)
+    if type(mix_files) is not bool:
+        _refuse("batched's mix_files", "True or False", mix_files)
+    return Batched(f, size, mix_files)
 
 
 class Step:

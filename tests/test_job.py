@@ -27,6 +27,7 @@ pytestmark = pytest.mark.usefixtures("inline")
         (lambda: Job(partitions=0), "partitions takes"),
         (lambda: Job(partitions=True), "partitions takes"),
         (lambda: batched(print, 0), "1 or more"),
+        (lambda: batched(print, mix_files="no"), "True or False"),
         (lambda: Top(0), "1 or more"),
         (lambda: Sum(1), "a column name"),
         (lambda: raymr.from_items("abc"), "iterable of items"),

@@ -139,7 +139,7 @@ class Batch:
 
 
 def joined(parts: Sequence[Batch]) -> Batch:
-    """One batch of several that were read one after the other, from the same files."""
+    """One batch of several that were read one after the other. It has the first one's paths."""
     if len(parts) == 1:
         return parts[0]
     origins = [part.origin for part in parts if part.origin is not None]
@@ -151,6 +151,9 @@ def joined(parts: Sequence[Batch]) -> Batch:
 
     weight = sum(origin.weight for origin in origins)
     origin = replace(origins[0], locate=locate, records=starts[-1], weight=weight)
+    texts = [part.data for part in parts if isinstance(part.data, str)]
+    if len(texts) == len(parts):
+        return Batch(Shape.LINE, "\n".join(texts), origin)
     return Batch(parts[0].shape, concat([part.table() for part in parts]), origin)
 
 

@@ -100,7 +100,7 @@ def _map(
     if isinstance(mapper, Step):
         yield from mapper.map(task, batches)
     elif isinstance(mapper, Batched):
-        yield from map_tables(task.call("mapper", mapper), batches, mapper.size, skipper)
+        yield from map_tables(task.call("mapper", mapper), batches, mapper, skipper)
     elif mapper is not None:
         wanted = shape if job.shuffles or shape is Shape.ROW else None
         yield from map_records(task.call("mapper", mapper), batches, wanted, skipper)

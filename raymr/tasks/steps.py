@@ -1,7 +1,7 @@
 """Compiles mappers and reducers to steps: batches in, batches out. They call the user's code."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from types import GeneratorType
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from raymr.errors import show
-from raymr.records.batch import Batch, Shape, joined
+from raymr.job import Batched
+from raymr.records.batch import Batch, Shape
 from raymr.records.columns import to_python
 from raymr.records.plain import plain
 from raymr.shuffle.budget import Budget
@@ -18,6 +19,7 @@ from raymr.tasks.blame import Blame, Upstream
 from raymr.tasks.collect import collect, collect_tables, held, records_of
 from raymr.tasks.layout import Layout
 from raymr.tasks.progress import Progress, Stopped
+from raymr.tasks.resizing import mixed, resized
 from raymr.tasks.skipping import Skipper
 
 
@@ -74,9 +76,9 @@ def map_records(
 
 
 def map_tables(
-    call: Call, batches: Iterable[Batch], size: int | None, skipper: Skipper | None
+    call: Call, batches: Iterable[Batch], how: Batched, skipper: Skipper | None
 ) -> Iterator[Batch]:
-    """Calls a batched mapper on tables of at most `size` rows."""
+    """Calls a batched mapper."""
     context = call.progress.context
 
     def mapped(batch: Batch) -> Iterator[Batch]:
@@ -102,29 +104,8 @@ def map_tables(
         for part in (batch.part(0, half), batch.part(half, len(batch))) if half else ():
             yield from mapped(part)
 
-    for batch in _resized(batches, size):
+    for batch in resized(mixed(batches, call.budget.chunk) if how.mix_files else batches, how.size):
         yield from mapped(batch)
-
-
-def _resized(batches: Iterable[Batch], size: int | None) -> Iterator[Batch]:
-    """Batches of `size` rows, short only at the end of a file."""
-    parts: list[Batch] = []
-    rows, paths = 0, None
-    for batch in filter(len, batches):
-        assert batch.origin is not None
-        if parts and batch.origin.paths != paths:
-            yield joined(parts)
-            parts, rows = [], 0
-        paths = batch.origin.paths
-        batch, start = replace(batch, data=batch.table()), 0
-        while start < len(batch):
-            parts.append(batch if size is None else batch.part(start, start + size - rows))
-            start, rows = start + len(parts[-1]), rows + len(parts[-1])
-            if size in (None, rows):
-                yield joined(parts)
-                parts, rows = [], 0
-    if parts:
-        yield joined(parts)
 
 
 def reduce_records(call: Call, slabs: Iterable[Slab], layout: Layout) -> Iterator[Batch]:
