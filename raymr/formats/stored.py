@@ -18,7 +18,7 @@ from raymr.formats.manifest import Manifest, read_manifest, unreadable
 from raymr.formats.parts import FORMATS
 from raymr.formats.source import Demand, Piece, Reader, Source, Split, cut, numbered, pack
 from raymr.records.batch import COLUMNS, Batch, Origin, Place, Shape
-from raymr.records.pickling import classes_named, noting_classes, snapshot
+from raymr.records.pickling import FIXED, OBJECT_BYTES, classes_named, noting_classes, snapshot
 from raymr.records.tables import slices, visible
 from raymr.shuffle.budget import Budget
 from raymr.shuffle.fetching import ahead, fetched
@@ -82,16 +82,22 @@ class MemorySource(Source):
 def items_source(items: Iterable[Any]) -> MemorySource:
     """The items as they are now: pairs if all are pairs, rows if all are rows."""
     identities: set[str] = set()
+    group: list[Any] = []
+    groups, room = [group], 8 * _CHUNK
     try:
         with noting_classes(identities):
-            copies = [snapshot(item) for item in items]
-        shape = _shape_of([copy for copy, _ in copies])
-        tables, group, weight = [], [], 0
-        for number, (copy, size) in enumerate(copies, 1):
-            group.append(copy)
-            if (weight := weight + size) > 8 * _CHUNK or number == len(copies):
-                tables.append(Batch(shape, group).table())
-                group, weight = [], 0
+            for item in items:
+                if room < 0:
+                    groups.append(group := [])
+                    room = 8 * _CHUNK
+                if type(item) in FIXED:
+                    room -= OBJECT_BYTES
+                else:
+                    item, size = snapshot(item)
+                    room -= size
+                group.append(item)
+        shape = _shape_of(list(chain.from_iterable(groups)))
+        tables = [Batch(shape, group).table() for group in groups if group]
     except JobError as error:
         raise UsageError(f"from_items: {error}") from None
     return MemorySource(shape, tables, classes_named(identities))

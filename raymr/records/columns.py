@@ -5,7 +5,6 @@ struct with the fields _0, _1, ...
 """
 
 import datetime
-import pickle
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, pairwise
@@ -17,7 +16,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from raymr.errors import JobError
-from raymr.records.pickling import Pickled, dumps
+from raymr.records.pickling import Pickled, dumps, loads
 from raymr.records.rows import Row
 
 Numbers: TypeAlias = npt.NDArray[Any]
@@ -88,7 +87,7 @@ def to_python(column: pa.Array) -> list[Any]:
     kind = column.type
     values: list[Any]
     if kind == PICKLED:
-        return [None if b is None else pickle.loads(b) for b in column.flatten()[0].to_pylist()]
+        return loads(column.flatten()[0].to_pylist())
     if kind == EMPTY_TUPLE:
         values = [()] * len(column)
     elif pa.types.is_struct(kind) and kind.num_fields:

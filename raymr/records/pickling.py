@@ -1,12 +1,13 @@
 """Takes a value as it is at the moment it is yielded, by copying or by pickling it."""
 
+import copyreg
 import datetime
 import decimal
 import io
 import pickle
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -23,8 +24,14 @@ FIXED = frozenset(
 """Immutable types whose values are all small."""
 ATOMS = FIXED | {str, bytes}
 
-_OBJECT_BYTES = 48
+OBJECT_BYTES = 48
 _DEEPEST = 16
+_FLAT = b"\0"
+"""No pickle starts so."""
+_NEW = vars(copyreg)["__newobj__"]
+_REDUCERS = ("__reduce__", "__reduce_ex__")
+_HOOKS = ("__setstate__", "__getattr__")
+_are_atoms = ATOMS.issuperset
 _met: ContextVar[set[str]] = ContextVar("raymr.classes")
 
 
@@ -35,7 +42,7 @@ class Pickled:
     data: bytes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.data,)
+        return _load, (self.data,)
 
 
 class _TooDeep(Exception):
@@ -116,16 +123,72 @@ def dumps(value: Any) -> bytes:
         return value.data
     if type(value) in ATOMS:
         return pickle.dumps(value, 5)
-    if isinstance(value, Iterator):
+    if hasattr(type(value), "__next__") and isinstance(value, Iterator):
         raise JobError(f"A value cannot be {describe(value)}. Make a list of it first.")
-    with suppress(Exception):
-        return _dump(_QuickPickler, value)
+    try:
+        return _dump_flat(value) or _dump(_QuickPickler, value)
+    except Exception:
+        pass
     try:
         return _dump(_ValuePickler, value)
     except Exception as error:
         raise JobError(
             f"A value must be picklable, and {describe(value)} is not: {error}."
         ) from None
+
+
+def _dump_flat(value: Any) -> bytes | None:
+    """An object that holds only atoms, as its class's pickle, its arguments and its attributes.
+
+    Most are such. To name the class takes most of a pickle's time, and so that is done only once.
+    """
+    own: type = type(value)
+    if (named := _flat_class(own)) is None:
+        return None
+    make, (kind, *arguments), state, items, entries = value.__reduce_ex__(5)
+    if make is not _NEW or kind is not own or items is not None or entries is not None:
+        return None
+    if state is not None and (type(state) is not dict or not _are_atoms(map(type, state.values()))):
+        return None
+    if arguments and not _are_atoms(map(type, arguments)):
+        return None
+    data, identities = named
+    if identities:
+        _met.get(set()).update(identities)
+    return _FLAT + pickle.dumps((data, arguments, state), 5)
+
+
+@lru_cache(maxsize=256)
+def _flat_class(kind: type) -> tuple[bytes, set[str]] | None:
+    """A class's pickle and the identities in it, unless the class has its own way to be pickled."""
+    usual = all(getattr(kind, name) is getattr(object, name) for name in _REDUCERS)
+    if not usual or any(hasattr(kind, name) for name in _HOOKS) or kind in Pickler.dispatch_table:
+        return None
+    if issubclass(kind, type) or kind.__module__ == "builtins":
+        return None
+    with noting_classes(identities := set[str]()):
+        return _dump(_ValuePickler, kind), identities
+
+
+def loads(pickles: Iterable[bytes | None]) -> list[Any]:
+    """The values that `dumps` was given. None stays None."""
+    classes: dict[bytes, Any] = {}
+    values = []
+    for data in pickles:
+        if data is None or not data.startswith(_FLAT):
+            values.append(data and pickle.loads(data))
+            continue
+        named, arguments, state = pickle.loads(data[1:])
+        if (kind := classes.get(named)) is None:
+            kind = classes[named] = pickle.loads(named)
+        values.append(value := kind.__new__(kind, *arguments))
+        if state:
+            value.__dict__.update(state)
+    return values
+
+
+def _load(data: bytes) -> Any:
+    return loads([data])[0]
 
 
 def snapshot(value: Any) -> tuple[Any, int]:
@@ -137,12 +200,12 @@ def snapshot(value: Any) -> tuple[Any, int]:
     kind = type(value)
     if kind is tuple or kind is dict or kind is list:
         # Most are flat, and a call costs as much as all of this.
-        size = 2 * _OBJECT_BYTES
+        size = 2 * OBJECT_BYTES
         for item in value.values() if kind is dict else value:
             if type(item) is str:
-                size += len(item) + _OBJECT_BYTES
+                size += len(item) + OBJECT_BYTES
             elif type(item) in FIXED:
-                size += _OBJECT_BYTES
+                size += OBJECT_BYTES
             else:
                 break
         else:
@@ -153,6 +216,8 @@ def snapshot(value: Any) -> tuple[Any, int]:
                     break
             else:
                 return value.copy(), size
+    elif kind not in ATOMS and kind is not Row:
+        return _pickle(value)
     try:
         return _copy(value, _DEEPEST)
     except _TooDeep:
@@ -161,22 +226,22 @@ def snapshot(value: Any) -> tuple[Any, int]:
 
 def _pickle(value: Any) -> tuple[Pickled, int]:
     pickled = Pickled(dumps(value))
-    return pickled, len(pickled.data) + _OBJECT_BYTES
+    return pickled, len(pickled.data) + OBJECT_BYTES
 
 
 def _copy(value: Any, depth: int) -> tuple[Any, int]:
     kind = type(value)
     if kind is str or kind is bytes:
-        return value, len(value) + _OBJECT_BYTES
+        return value, len(value) + OBJECT_BYTES
     if kind in FIXED:
-        return value, _OBJECT_BYTES
+        return value, OBJECT_BYTES
     if (kind is dict or kind is Row) and ATOMS.issuperset(map(type, value)):
         items = value.values()
     elif kind is tuple or kind is list:
         items = value
     else:
         return _pickle(value)
-    size = _OBJECT_BYTES * (len(items) + 2)
+    size = OBJECT_BYTES * (len(items) + 2)
     for item in items:
         if type(item) is str or type(item) is bytes:
             size += len(item)
@@ -189,4 +254,4 @@ def _copy(value: Any, depth: int) -> tuple[Any, int]:
     copies, sizes = zip(*[_copy(item, depth - 1) for item in items])
     return kind(zip(value, copies) if isinstance(value, dict) else copies), sum(
         sizes
-    ) + _OBJECT_BYTES
+    ) + OBJECT_BYTES
