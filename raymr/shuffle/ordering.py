@@ -213,8 +213,11 @@ def _repeats(column: pa.Array) -> bool:
     if len(column) < 4 * _SAMPLE:
         return False
     sample = column.take(np.arange(_SAMPLE) * len(column) // _SAMPLE)
-    collisions = _SAMPLE - len(pc.unique(sample))
-    return collisions > 2 and collisions * len(column) > _SAMPLE**2
+    counts = pc.value_counts(sample).field("counts").to_numpy()
+    once, twice = np.bincount(counts, minlength=3)[1:3].tolist()
+    # Chao's estimate of the distinct values, which a few very common ones do not sway.
+    distinct = len(counts) + once**2 / (2 * max(twice, 1))
+    return bool(2 * distinct < len(column) and len(counts) < _SAMPLE - 2)
 
 
 def _ranks(column: pa.Array) -> Numbers:
