@@ -28,9 +28,9 @@ def distinct(node: Any, targets: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
 
 def number(source: Any) -> tuple[list[Any], raymr.Result]:
     """The nodes, and each distinct edge as a pair of their positions."""
-    ends = raymr.Job(lambda edge: [(edge[0], 1), (edge[1], 1)], raymr.Count(), sort=True)
+    ends = raymr.Job(key={"from": "key", "to": "value"}, reducer=raymr.Count(), sort=True)
     with raymr.run(raymr.Job(read_edge, distinct), source) as edges:
-        nodes = [node for node, _ in raymr.run(ends, edges)]
+        nodes = [node for node, _ in raymr.run(ends, {"from": edges, "to": edges})]
         places = raymr.broadcast({node: place for place, node in enumerate(nodes)})
         numbered = raymr.Job(lambda edge: [(places.value[edge[0]], places.value[edge[1]])])
         return nodes, raymr.run(numbered, edges)

@@ -1,11 +1,12 @@
 """Weighs the words of each file: their share of its words, times ln(files / files with them)."""
 
-import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import raymr
 from raymr.apps.wordcount import find_words
@@ -25,21 +26,24 @@ def job(source: Any, top: int | None = None) -> raymr.Result:
     if top is not None and top < 1:
         raise raymr.UsageError(f"--top must be 1 or more, not {top}.")
 
-    def weigh(word: str, found: Iterator[tuple[str, int]]) -> Iterator[Row]:
-        counts = dict(found)
-        rarity = math.log(len(lengths.value) / len(counts))
-        for document, count in counts.items():
-            score = count / lengths.value[document] * rarity
-            yield {"document": document, "word": word, "count": count, "tfidf": score}
+    def weigh(rows: pa.Table) -> pa.Table:
+        documents, totals = lengths.value.columns
+        length = totals.take(pc.index_in(rows["document"], documents)).to_numpy()
+        words = rows["word"].combine_chunks().dictionary_encode().indices.to_numpy()
+        rarity = np.log(len(documents) / np.bincount(words))[words]
+        scores = pa.array(rows["count"].to_numpy() / length * rarity)
+        return rows.select(["document", "word", "count"]).append_column("tfidf", scores)
 
     def best(document: str, rows: Iterator[Row]) -> Iterator[Row]:
         return ({"document": document} | row for row in islice(rows, top))
 
     total = raymr.Sum("count")
     counting = raymr.Job(raymr.batched(occurrences), {"count": total}, key=("word", "document"))
-    weighing = raymr.Job(reducer=weigh, key="word", value=("document", "count"))
-    ranking = raymr.Job(reducer=best, key="document", sort=True, sort_values=("-tfidf", "word"))
+    weighing = raymr.Job(reducer=raymr.batched(weigh), key="word")
+    ranking = raymr.Job(
+        reducer=best if top else None, key="document", sort=True, sort_values=("-tfidf", "word")
+    )
     with raymr.run(counting, source) as counted:
         measuring = raymr.Job(reducer=total, key="document")
-        lengths = raymr.broadcast(raymr.run(measuring, counted).to_dict())
+        lengths = raymr.broadcast(raymr.run(measuring, counted).to_arrow())
         return raymr.run([weighing, ranking], counted)
