@@ -57,7 +57,7 @@ def job(
         header.append(free)
         renamed[name] = free
     keeps = {left: how in ("left", "full"), right: how in ("right", "full")}
-    nulls = dict.fromkeys(header)
+    nulls, clashes = dict.fromkeys(header), list(renamed) != list(renamed.values())
 
     def match(key: tuple[Any, ...], items: Iterator[tuple[str, Row]]) -> Iterator[Row]:
         blank = nulls | dict(zip(header, key))
@@ -65,12 +65,13 @@ def job(
         missing = None in key or "" in key
         held, source = [], right
         for source, row in items:
-            if source == right:
+            if source == right and clashes:
                 row = {renamed[name]: value for name, value in row.items()}
             if source == right and not missing:
                 held.append(row)
             elif held:
-                yield from (blank | row | other for other in held)
+                for other in held:
+                    yield {**blank, **row, **other}
             elif keeps[source]:
                 yield blank | row
         if source == right and keeps[right]:
