@@ -18,7 +18,7 @@ from raymr.formats.stores import is_local
 from raymr.records.batch import Batch, Shape
 from raymr.records.foreign import adopt
 from raymr.records.tables import slices, table_of, visible
-from raymr.shuffle.budget import Budget
+from raymr.shuffle.budget import Budget, growth
 
 _FIRST_BATCH_ROWS = 64
 _LEAST_BUFFER, _LARGEST_REQUEST = 64 << 10, 16 << 20
@@ -49,6 +49,8 @@ class ParquetSource(FileSource):
             groups += own
         if not groups and self._footers:
             groups = [Piece(next(iter(self._footers)), 0, 0, FILE_OVERHEAD)]
+        if not demand.folds:
+            groups = [replace(g, growth=growth(g.weight, g.stop - g.start)) for g in groups]
         size = demand.size_for(sum(group.weight for group in groups))
         # To start inside a row group is to decode the rows before, which only a mapper repays.
         if demand.has_mapper or demand.split_size is not None:

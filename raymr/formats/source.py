@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -46,6 +46,8 @@ class Demand:
     named: tuple[str, ...] = ()
     """The columns that the job names, as it spells them."""
     summed: tuple[str, ...] = ()
+    folds: bool = False
+    """Whether it has aggregates, so that a partition does not hold each record."""
     scratch: str = ""
     partition_size: int = LARGEST_SPLIT
     skips: bool = False
@@ -124,8 +126,11 @@ def cut(whole: Piece, size: float) -> list[Piece]:
     count = max(1, min(length, math.ceil(whole.weight / size - 0.01)))
     edges = [length * i // count for i in range(count + 1)]
     return [
-        Piece(
-            whole.file, whole.start + a, whole.start + b, whole.weight * (b - a) // max(length, 1)
+        replace(
+            whole,
+            start=whole.start + a,
+            stop=whole.start + b,
+            weight=whole.weight * (b - a) // max(length, 1),
         )
         for a, b in pairwise(edges)
     ]
@@ -144,6 +149,6 @@ def pack(pieces: Sequence[Piece], demand: Demand) -> list[Split]:
         before += piece.weight
         if split and split[-1].file is piece.file and split[-1].stop == piece.start:
             last = split.pop()
-            piece = Piece(piece.file, last.start, piece.stop, last.weight + piece.weight)
+            piece = replace(last, stop=piece.stop, weight=last.weight + piece.weight)
         split.append(piece)
     return [tuple(split) for split in splits.values()]

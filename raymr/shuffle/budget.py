@@ -9,6 +9,7 @@ from raymr.records.columns import to_python
 
 _ROW_OVERHEAD = 56
 """The index arrays that sorting or grouping needs for each row."""
+_PARTITION_SHARE = 9 / 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Budget:
     @property
     def partition(self) -> int:
         """The input for each partition, so that it is likely to be sorted without a spill."""
-        return min(max(self.buffer * 9 // 16, 8 << 20), 128 << 20)
+        return min(max(int(self.buffer * _PARTITION_SHARE), 8 << 20), 128 << 20)
 
     def check_group(self, keys: pa.Array, size: int, holder: str) -> None:
         """Refuses a group that must be held whole and is too big for that."""
@@ -59,6 +60,11 @@ class Budget:
     def fan_in(self) -> int:
         """How many runs one merge reads, holding up to two chunks of each."""
         return max(2, min(self.buffer // (2 * self.chunk), 128))
+
+
+def growth(size: int, rows: int) -> float:
+    """How much more than its size some input counts for in a partition, if its rows are narrow."""
+    return max(1, (size + _ROW_OVERHEAD * rows) * _PARTITION_SHARE / max(size, 1))
 
 
 def cost(table: pa.RecordBatch) -> int:

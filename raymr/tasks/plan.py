@@ -214,6 +214,7 @@ def _demand(job: Job, source: str | None, demand: Demand) -> Demand:
         columns=needed_columns(job, source),
         has_mapper=has_mapper,
         named=_named(job, source),
+        folds=bool(aggregates_of(job)),
         summed=() if has_mapper else tuple(numbers),
     )
 

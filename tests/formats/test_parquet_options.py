@@ -3,6 +3,7 @@
 import datetime as dt
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -121,3 +122,15 @@ def test_a_bad_option_is_named(options, message):
     save("a", amount=[1])
     with pytest.raises(raymr.UsageError, match=message):
         read(**options)
+
+
+def test_narrow_rows_get_partitions_that_sort_without_a_spill(tmp_path):
+    numbers = np.arange(1_000_000)
+    table = pa.table({"key": numbers % 1000, "value": numbers})
+    pq.write_table(table, tmp_path / "in.parquet", row_group_size=100_000)
+    job = raymr.Job(reducer=lambda key, values: [(key, sum(1 for _ in values))])
+
+    result = raymr.run(job, raymr.read_parquet(tmp_path), memory="80MB", workers=1)
+
+    assert result.to_dict() == dict.fromkeys(range(1000), 1000)
+    assert result.stats.spilled_bytes == 0
