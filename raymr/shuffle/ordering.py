@@ -195,17 +195,20 @@ class _RadixSort:
 
 def _sort_strings(sort: _RadixSort, column: pa.Array, descending: bool) -> None:
     """Breaks ties 8 bytes at a time. Strings that still tie after many rounds are often equal."""
-    windows = Windows(column)
-    for offset in range(0, 8 * _MOST_ROUNDS, 8):
-        if not sort.tied:
-            return
+    windows, offset = Windows(column), 0
+    while sort.tied:
         lengths = sort.pick(windows.lengths)
-        if lengths.max() <= offset:
-            return sort.by(lengths, descending)
+        longer = lengths > offset
+        # Equal strings that have ended would be sorted again in each round that a few others need.
+        few = 4 * np.count_nonzero(longer) <= sort.tied
+        if few or offset == 8 * _MOST_ROUNDS:
+            numbers = lengths.astype(np.int64)
+            if len(rest := column.take(sort.pick(np.arange(len(column)))[longer])):
+                ranks = _ranks(rest) if few else pc.rank(rest, tiebreaker="dense").to_numpy()
+                numbers[longer] = ranks.astype(np.int64) + offset + 1
+            return sort.by(numbers, descending)
         sort.by(windows.at(sort.pick(windows.starts), lengths, offset), descending)
-    if sort.tied:
-        tied = column.take(sort.pick(np.arange(len(column))))
-        sort.by(pc.rank(tied, tiebreaker="dense").to_numpy(), descending)
+        offset += 8
 
 
 def _repeats(column: pa.Array) -> bool:

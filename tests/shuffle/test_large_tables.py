@@ -21,6 +21,9 @@ def text(chance, lengths):
 
 KEYS = {
     "short and long text": lambda chance: text(chance, [0, 3, 6, 7, 8, 9, 12, 13, 14, 15, 16]),
+    "words and a few long ones": lambda chance: (
+        "ab" * 4 + text(chance, [0, 1, 2, 3] * 5 + [9, 11]) + "é" * 70 * (chance.random() < 0.02)
+    ),
     "urls": lambda chance: f"https://example.com/a/long/way/down/{text(chance, [7])}",
     "codes of one width": lambda chance: f"{chance.randrange(20_000):010}",
     "sparse integers": lambda chance: chance.randrange(-9000, 9000) * 10**15 + chance.randrange(2),
@@ -47,6 +50,13 @@ def test_each_row_is_grouped_with_the_first_that_equals_it(keys):
 def test_the_sort_is_pythons(keys, descending):
     expected = sorted(range(ROWS), key=keys.__getitem__, reverse=descending)
     assert sort_indices([(to_column(keys), descending)], ROWS).tolist() == expected
+
+
+def test_equal_keys_are_left_for_the_next_column(keys):
+    few, others = keys[:5000], [row * 7 % 11 for row in range(5000)]
+    expected = sorted(range(5000), key=list(zip(few, others)).__getitem__)
+    columns = [(to_column(column), False) for column in (few, others)]
+    assert sort_indices(columns, 5000).tolist() == expected
 
 
 def test_hashes_are_those_of_single_keys_and_spread_evenly(keys):
