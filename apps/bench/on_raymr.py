@@ -57,7 +57,8 @@ def index(files: list[str], output: str) -> None:
 
 def stream(files: list[str], output: str) -> None:
     inputs = [word for file in files for word in ("-input", file)]
-    job = ["-mapper", MAPPER, "-reducer", REDUCER, "-numReduceTasks", str(cpus())]
+    # Hadoop's partitioner is uneven on words, and a second wave of reducers evens that out.
+    job = ["-mapper", MAPPER, "-reducer", REDUCER, "-numReduceTasks", str(2 * cpus())]
     with redirect_stderr(io.StringIO()) as said:
         code = main(["stream", *inputs, "-output", output, *job, "--linger", "none"])
     if code:

@@ -133,15 +133,20 @@ def _hash_fields(fields: Fields, keys: pa.Array) -> Numbers:
 def _fold(ranges: Ranges, hashes: Numbers) -> Numbers:
     """Java's `hash = 31 * hash + unit` over each range, as a difference of two running sums."""
     units = ranges.data.view(np.int8) if ranges.data.itemsize == 1 else ranges.data
-    ups, downs = (
-        np.cumprod(np.full(len(units) + 1, f, np.uint32), dtype=np.uint32)
-        for f in (31, _INVERSE_OF_31)
-    )
-    ups *= np.uint32(_INVERSE_OF_31)
+    ups, downs = (_powers(factor, len(units) + 1) for factor in (31, _INVERSE_OF_31))
     sums = np.zeros(len(units) + 1, np.uint32)
-    np.cumsum(units.astype(np.uint32) * downs[:-1], dtype=np.uint32, out=sums[1:])
+    np.cumsum(units.astype(np.uint32) * downs[1:], dtype=np.uint32, out=sums[1:])
     own = (sums[ranges.stops] - sums[ranges.starts]) * ups[ranges.stops]
     return np.asarray(hashes * ups[ranges.stops - ranges.starts] + own)
+
+
+def _powers(factor: int, count: int) -> Numbers:
+    """The powers of a number from 1 on, in 32 bits. Doubling beats a running product."""
+    powers, done = np.ones(count, np.uint32), 1
+    while (more := min(done, count - done)) > 0:
+        np.multiply(powers[:more], np.uint32(pow(factor, done, 2**32)), out=powers[done:][:more])
+        done += more
+    return powers
 
 
 def _numbers(texts: pa.Array, sign: int) -> list[pa.Array]:
