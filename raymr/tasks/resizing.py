@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from raymr.records.batch import Batch, joined
+from raymr.records.plain import has_pickles
 
 _BATCH_OVERHEAD = 1024
 """What a batch holds besides its records, in bytes."""
@@ -33,23 +35,35 @@ def resized(batches: Iterable[Batch], size: int | None) -> Iterator[Batch]:
         yield joined(parts)
 
 
-def mixed(batches: Iterable[Batch], size: int) -> Iterator[Batch]:
-    """Batches that are of no one file: small ones with the same columns make up `size` bytes."""
+def mixed(batches: Iterable[Batch], size: int | None, room: int) -> Iterator[Batch]:
+    """Like `resized`, but of no one file: small batches that are alike make up `room` bytes."""
+    ready = (
+        b if isinstance(b.data, str) else replace(b, data=b.table()) for b in batches if len(b)
+    )
+    for _, alike in groupby(ready, _kind):
+        yield from resized(_filled(alike, room), size)
+
+
+def _kind(batch: Batch) -> object:
+    """Equal for batches that can share a table. Two pickled columns may hold different types."""
+    if isinstance(batch.data, str):
+        return None
+    schema = batch.table().schema
+    return object() if any(map(has_pickles, schema.types)) else schema
+
+
+def _filled(batches: Iterable[Batch], room: int) -> Iterator[Batch]:
     parts: list[Batch] = []
-    held, columns = 0, None
-    for batch in filter(len, batches):
-        if isinstance(batch.data, str):
-            own, weight = None, len(batch.data)
-        else:
-            batch = replace(batch, data=(table := batch.table()))
-            own, weight = table.schema, table.get_total_buffer_size()
-        if parts and (own != columns or held + weight > size):
+    held = 0
+    for batch in batches:
+        data = batch.data
+        weight = len(data) if isinstance(data, str) else batch.table().get_total_buffer_size()
+        if parts and held + weight > room:
             yield _pathless(joined(parts))
             parts, held = [], 0
         parts.append(batch)
-        held, columns = held + weight + _BATCH_OVERHEAD, own
-    if parts:
-        yield _pathless(joined(parts))
+        held += weight + _BATCH_OVERHEAD
+    yield _pathless(joined(parts))
 
 
 def _pathless(batch: Batch) -> Batch:

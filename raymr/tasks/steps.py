@@ -85,7 +85,7 @@ def map_tables(
         assert batch.origin is not None
         context.paths, counters = batch.origin.paths, context.counters.copy()
         call.progress.tick()
-        with Blame(call.role, lambda: f"the batch that starts at {batch.place(0).text}"):
+        with Blame(call.role, lambda: _extent(batch)):
             try:
                 returned = call.function(pa.table(plain(batch.table())))
                 output = collect_tables(returned, batch.shape, call.budget.batch)
@@ -104,8 +104,17 @@ def map_tables(
         for part in (batch.part(0, half), batch.part(half, len(batch))) if half else ():
             yield from mapped(part)
 
-    for batch in resized(mixed(batches, call.budget.chunk) if how.mix_files else batches, how.size):
+    sized = (
+        mixed(batches, how.size, call.budget.chunk) if how.mix_files else resized(batches, how.size)
+    )
+    for batch in sized:
         yield from mapped(batch)
+
+
+def _extent(batch: Batch) -> str:
+    first, last = batch.place(0), batch.place(len(batch) - 1)
+    end = f" and ends at {last.text}" if last.file != first.file else ""
+    return f"the batch that starts at {first.text}{end}"
 
 
 def reduce_records(call: Call, slabs: Iterable[Slab], layout: Layout) -> Iterator[Batch]:
