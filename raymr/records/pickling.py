@@ -6,7 +6,7 @@ import decimal
 import io
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ _FLAT = b"\0"
 _NEW = vars(copyreg)["__newobj__"]
 _REDUCERS = ("__reduce__", "__reduce_ex__")
 _HOOKS = ("__setstate__", "__getattr__")
-_are_atoms = ATOMS.issuperset
+_ZONELESS = ATOMS - {datetime.datetime, datetime.time}
 _met: ContextVar[set[str]] = ContextVar("raymr.classes")
 
 
@@ -90,6 +90,18 @@ def _is_importable(function: Any) -> bool:
     return module is not None and module.__name__ != "__main__" and not user_file(module)
 
 
+_is_installed: Callable[[type], bool] = lru_cache(maxsize=256)(_is_importable)
+
+
+def _are_atoms(values: Iterable[Any]) -> bool:
+    """Whether pickle alone can take them all. A time's zone may be of a class of the user's."""
+    for value in values:
+        kind = type(value)
+        if kind not in _ZONELESS and not (kind in ATOMS and _is_installed(type(value.tzinfo))):
+            return False
+    return True
+
+
 def _load_class(identity: str, definition: bytes) -> Any:
     """A class that is already here stays as it is. Unpickling would set it back to an old state."""
     if (known := class_named(identity)) is None and not definition:
@@ -121,7 +133,7 @@ def dumps(value: Any) -> bytes:
     """One value's pickle."""
     if type(value) is Pickled:
         return value.data
-    if type(value) in ATOMS:
+    if type(value) in _ZONELESS or (type(value) in ATOMS and _is_installed(type(value.tzinfo))):
         return pickle.dumps(value, 5)
     if hasattr(type(value), "__next__") and isinstance(value, Iterator):
         raise JobError(f"A value cannot be {describe(value)}. Make a list of it first.")
@@ -148,9 +160,9 @@ def _dump_flat(value: Any) -> bytes | None:
     make, (kind, *arguments), state, items, entries = value.__reduce_ex__(5)
     if make is not _NEW or kind is not own or items is not None or entries is not None:
         return None
-    if state is not None and (type(state) is not dict or not _are_atoms(map(type, state.values()))):
+    if state is not None and (type(state) is not dict or not _are_atoms(state.values())):
         return None
-    if arguments and not _are_atoms(map(type, arguments)):
+    if arguments and not _are_atoms(arguments):
         return None
     data, identities = named
     if identities:

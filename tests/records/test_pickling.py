@@ -1,5 +1,6 @@
 """Objects come back as pickle itself would give them, by whichever way they went."""
 
+import datetime
 import enum
 import pickle
 from collections import OrderedDict, deque
@@ -96,3 +97,23 @@ def test_equal_values_share_nothing():
     first.name = "b"
 
     assert second == Plain("a")
+
+
+def test_a_time_zone_may_be_of_a_class_that_cannot_be_imported():
+    class Zone(datetime.tzinfo):
+        def utcoffset(self, _):
+            return datetime.timedelta(hours=1)
+
+    noon = datetime.datetime(2024, 1, 1, 12, tzinfo=Zone())
+    values = [noon, noon.timetz(), Plain(noon), Named("a", noon)]
+
+    assert loads(map(dumps, values)) == values
+
+
+def test_a_time_zone_of_the_main_module_travels_inside_an_object(monkeypatch):
+    zone = type("Zone", (datetime.tzinfo,), {"__module__": "__main__"})
+    with monkeypatch.context() as driver:
+        driver.setattr("__main__.Zone", zone, raising=False)
+        data = dumps(Plain(datetime.time(12, tzinfo=zone())))
+
+    assert type(loads([data])[0].name.tzinfo) is zone
