@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import raymr
 from raymr.apps.wordcount import find_words
@@ -27,10 +26,11 @@ def job(source: Any, top: int | None = None) -> raymr.Result:
         raise raymr.UsageError(f"--top must be 1 or more, not {top}.")
 
     def weigh(rows: pa.Table) -> pa.Table:
-        documents, totals = lengths.value.columns
-        length = totals.take(pc.index_in(rows["document"], documents)).to_numpy()
+        # Arrow's index_in would hash every file's name again for each table.
+        totals, documents = lengths.value, rows["document"].combine_chunks().dictionary_encode()
+        length = np.take([totals[d] for d in documents.dictionary.to_pylist()], documents.indices)
         words = rows["word"].combine_chunks().dictionary_encode().indices.to_numpy()
-        rarity = np.log(len(documents) / np.bincount(words))[words]
+        rarity = np.log(len(totals) / np.bincount(words))[words]
         scores = pa.array(rows["count"].to_numpy() / length * rarity)
         return rows.select(["document", "word", "count"]).append_column("tfidf", scores)
 
@@ -45,5 +45,5 @@ def job(source: Any, top: int | None = None) -> raymr.Result:
     )
     with raymr.run(counting, source) as counted:
         measuring = raymr.Job(reducer=total, key="document")
-        lengths = raymr.broadcast(raymr.run(measuring, counted).to_arrow())
+        lengths = raymr.broadcast(raymr.run(measuring, counted).to_dict())
         return raymr.run([weighing, ranking], counted)

@@ -138,6 +138,8 @@ def test_tfidf(books, split_size, top, monkeypatch):
             rows.append({"document": name, "word": word, "count": count, "tfidf": score})
         expected += sorted(rows, key=lambda row: (-row["tfidf"], row["word"]))[:top]
 
+    # NumPy's logarithm may differ from the C library's in the last bit.
+    expected = [row | {"tfidf": pytest.approx(row["tfidf"], rel=1e-12)} for row in expected]
     assert list(tfidf.job(books, top)) == expected
 
 
