@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from raymr.errors import UsageError
 from raymr.job import ColumnPartitioner
 from raymr.records.columns import Numbers, string_parts, to_column
+from raymr.records.tables import slices, table_of
 from raymr.shuffle.folds import EXACT
 from raymr.streaming.lines import Ranges
 
@@ -18,6 +19,8 @@ _SPEC = re.compile(r"(\d{1,9})(?:\.(\d{1,9}))?([nr]*)(?:,(\d{1,9})(?:\.(\d{1,9})
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")
 _INVERSE_OF_31 = pow(31, -1, 2**32)
 _EXACT_FLOAT_DIGITS = 15
+_HASHED_AT_ONCE = 256 << 10
+"""Hashing takes some 20 bytes of memory for each byte of the keys."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +103,16 @@ class Partitioner(ColumnPartitioner):
     def of(self, keys: pa.Array, partitions: int) -> Numbers:
         if pa.types.is_struct(keys.type):  # A key that sorts by its parts ends with its partition.
             return np.asarray(keys.flatten()[-1].to_numpy())
-        if self.fields is not None:
-            hashes = _hash_fields(self.fields, keys)
-        elif pa.types.is_integer(keys.type):  # Unlike a Long, a LongWritable drops its high half.
-            hashes = keys.to_numpy().astype(np.uint32)
-        else:
-            hashes = _fold(Ranges.of_column(keys), np.ones(len(keys), np.uint32))
+        pieces = slices(table_of({"key": keys}, 0), _HASHED_AT_ONCE)
+        hashes = np.concatenate([self._hashes(piece.column(0)) for piece in pieces])
         return np.asarray((hashes & 0x7FFFFFFF) % partitions)
+
+    def _hashes(self, keys: pa.Array) -> Numbers:
+        if self.fields is not None:
+            return _hash_fields(self.fields, keys)
+        if pa.types.is_integer(keys.type):  # Unlike a Long, a LongWritable drops its high half.
+            return np.asarray(keys.to_numpy().astype(np.uint32))
+        return _fold(Ranges.of_column(keys), np.ones(len(keys), np.uint32))
 
 
 def _hash_fields(fields: Fields, keys: pa.Array) -> Numbers:

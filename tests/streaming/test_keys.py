@@ -1,6 +1,7 @@
 """Whole columns are partitioned and ordered as Hadoop does it one key at a time."""
 
 import re
+import tracemalloc
 from fractions import Fraction
 from functools import cmp_to_key
 from itertools import pairwise
@@ -130,3 +131,17 @@ def test_overall_flags_apply_to_the_specs_that_have_none():
 def test_a_bad_option_is_named(word):
     with pytest.raises(UsageError, match=f"options takes .* not {word}"):
         parse_specs("options", word)
+
+
+def test_hashing_many_keys_takes_less_memory_than_they_do():
+    keys = [b"%0200d" % number for number in range(100_000)]
+    column = pa.array(keys)
+    tracemalloc.start()
+    try:
+        found = Partitioner(None).of(column, 7)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+    assert found[::999].tolist() == [java_hash(key, None) % 7 for key in keys[::999]]
+    assert len(found) == len(keys) and peak < column.nbytes

@@ -3,6 +3,7 @@
 import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
+from stream_cli import _stream  # noqa: F401
 
 from raymr.streaming.steps import _by_key
 
@@ -35,3 +36,11 @@ def test_more_keys_than_sixteen_bits_count_stay_apart():
     names, values = _by_key(pa.array(keys), pa.array(lines), 1 << 20)
 
     assert joined_by_key(names.to_pylist(), values.to_pylist()) == joined_by_key(keys, lines)
+
+
+def test_a_map_with_more_lines_than_its_buffer_keeps_them_all_in_order(stream):
+    lines = [b"%d\t%d\n" % (row % 3 and row % 7, row) for row in range(40_000)]
+
+    [part] = stream("-mapper cat -reducer cat --memory 1MB --split-size 1MB", b"".join(lines))
+
+    assert part.splitlines(True) == sorted(lines, key=lambda line: line[0])
