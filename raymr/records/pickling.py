@@ -160,7 +160,7 @@ def _dump_flat(value: Any) -> bytes | None:
     make, (kind, *arguments), state, items, entries = value.__reduce_ex__(5)
     if make is not _NEW or kind is not own or items is not None or entries is not None:
         return None
-    if state is not None and (type(state) is not dict or not _are_atoms(state.values())):
+    if state is not None and (type(state) is not dict or not _are_atoms([*state, *state.values()])):
         return None
     if arguments and not _are_atoms(arguments):
         return None
