@@ -69,6 +69,7 @@ def _stdout_to_stderr(for_good: bool = False) -> Iterator[int]:
     User code may print until the process ends, from a thread or at exit: hence `for_good`.
     """
     stream, real = sys.stdout, os.dup(1)
+    stream.flush()
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     try:
