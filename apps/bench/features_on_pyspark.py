@@ -1,5 +1,6 @@
 """The features on PySpark: RDDs where there are Python functions, and DataFrames elsewhere."""
 
+import sys
 from collections.abc import Iterable
 from functools import partial
 from itertools import groupby
@@ -15,7 +16,8 @@ from ..sessions import LINE, PAGE
 from . import feature_code as code
 from .datasets import ORDER
 from .engines import cpus
-from .features import FEATURES, App, Copy, Feature, MapReduce, Totals
+from .features import FEATURES, Feature, MapReduce, Totals
+from .features_on_peers import run_on
 from .on_pyspark import started
 
 __all__ = ["JOBS", "started"]
@@ -23,7 +25,8 @@ __all__ = ["JOBS", "started"]
 _TYPES = {int: "long", float: "double", str: "string"}
 
 
-def map_reduce(job: MapReduce, records: Any) -> DataFrame:
+def map_reduce(job: MapReduce, table: Any, items: bool) -> DataFrame:
+    records = table if items else table.rdd.map(Row.asDict)
     pairs, reducer = records.flatMap(job.mapper), job.reducer
     if reducer:
         reduced = pairs.groupByKey(cpus()).flatMap(lambda group: reducer(*group))
@@ -132,7 +135,9 @@ def pagerank(edges: DataFrame, output: str) -> None:
     edges.unpersist()
 
 
-def _read(feature: Feature, folder: str) -> DataFrame:
+def read(feature: Feature, folder: str) -> Any:
+    if feature.reads == "items":
+        return SparkSession.active().sparkContext.parallelize(code.numbers(folder), cpus())
     reader = SparkSession.active().read
     if feature.reads == "text":
         # Spark would start a task for every 32 files, however small.
@@ -144,7 +149,7 @@ def _read(feature: Feature, folder: str) -> DataFrame:
     return reader.csv(folder, header=True) if feature.reads == "csv" else reader.json(folder)
 
 
-def _write(feature: Feature, rows: DataFrame, output: str) -> None:
+def write(feature: Feature, rows: DataFrame, output: str) -> None:
     if feature.writes == "driver":
         code.consume(rows.collect(), output)
     elif feature.writes == "parquet":
@@ -155,23 +160,4 @@ def _write(feature: Feature, rows: DataFrame, output: str) -> None:
         rows.write.csv(output, header=True, sep="," if feature.writes == "csv" else "\t")
 
 
-def run(feature: Feature, folders: list[str], output: str) -> None:
-    job = feature.job
-    if isinstance(job, MapReduce) and feature.reads == "items":
-        items = SparkSession.active().sparkContext.parallelize(code.numbers(folders[0]), cpus())
-        return _write(feature, map_reduce(job, items), output)
-    tables = [_read(feature, folder) for folder in folders]
-    if isinstance(job, MapReduce):
-        rows = map_reduce(job, tables[0].rdd.map(Row.asDict))
-    elif isinstance(job, Totals):
-        rows = totals(job, *tables)
-    elif isinstance(job, Copy):
-        [rows] = tables
-    elif isinstance(job, App) and job.name == "pagerank":
-        return pagerank(tables[0], output)
-    else:
-        rows = globals()[job.name](*tables)
-    _write(feature, rows, output)
-
-
-JOBS = {name: partial(run, feature) for name, feature in FEATURES.items()}
+JOBS = {name: partial(run_on, sys.modules[__name__], feature) for name, feature in FEATURES.items()}

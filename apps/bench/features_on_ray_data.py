@@ -1,5 +1,6 @@
 """The features on Ray Data: its own operators where it has them, and Python functions elsewhere."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,7 +19,8 @@ from ..sessions import LINE, PAGE
 from ..wordcount import find_words
 from . import feature_code as code
 from .engines import cpus
-from .features import FEATURES, App, Copy, Feature, MapReduce, Totals
+from .features import FEATURES, Feature, MapReduce, Totals
+from .features_on_peers import run_on
 from .on_ray_data import started
 
 __all__ = ["JOBS", "started"]
@@ -185,7 +187,7 @@ def pagerank(edges: Dataset, output: str) -> None:
     code.pagerank(degrees, targets, send, output)
 
 
-def _read(feature: Feature, folder: str) -> Dataset:
+def read(feature: Feature, folder: str) -> Dataset:
     if feature.reads == "items":
         return ray.data.from_items(code.numbers(folder))
     if feature.reads == "text":
@@ -199,7 +201,7 @@ def _read(feature: Feature, folder: str) -> Dataset:
     return rows.select_columns(list(feature.columns)) if feature.columns else rows
 
 
-def _write(feature: Feature, rows: Dataset, output: str) -> None:
+def write(feature: Feature, rows: Dataset, output: str) -> None:
     if feature.writes == "driver":
         code.consume(rows.iter_rows(), output)
     elif feature.writes == "parquet":
@@ -214,23 +216,12 @@ def _write(feature: Feature, rows: Dataset, output: str) -> None:
 
 
 def run(feature: Feature, folders: list[str], output: str) -> None:
-    context, job = ray.data.DataContext.get_current(), feature.job
+    context = ray.data.DataContext.get_current()
     context.shuffle_strategy = ShuffleStrategy.SHUFFLE_V2
     context.execution_options.preserve_order = feature.sorted_by is not None
     # The default of 200 partitions suits a large cluster.
     context.default_hash_shuffle_parallelism = cpus()
-    tables = [_read(feature, folder) for folder in folders]
-    if isinstance(job, MapReduce):
-        rows = map_reduce(job, tables[0], items=feature.reads == "items")
-    elif isinstance(job, Totals):
-        rows = totals(job, *tables)
-    elif isinstance(job, Copy):
-        [rows] = tables
-    elif isinstance(job, App) and job.name == "pagerank":
-        return pagerank(tables[0], output)
-    else:
-        rows = globals()[job.name](*tables)
-    _write(feature, rows, output)
+    run_on(sys.modules[__name__], feature, folders, output)
 
 
 JOBS = {name: partial(run, feature) for name, feature in FEATURES.items()}
