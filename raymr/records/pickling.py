@@ -133,7 +133,7 @@ def dumps(value: Any) -> bytes:
     """One value's pickle."""
     if type(value) is Pickled:
         return value.data
-    if type(value) in _ZONELESS or (type(value) in ATOMS and _is_installed(type(value.tzinfo))):
+    if type(value) in ATOMS and _are_atoms([value]):
         return pickle.dumps(value, 5)
     if hasattr(type(value), "__next__") and isinstance(value, Iterator):
         raise JobError(f"A value cannot be {describe(value)}. Make a list of it first.")
