@@ -203,7 +203,8 @@ def _sort_strings(sort: _RadixSort, column: pa.Array, descending: bool) -> None:
         few = 4 * np.count_nonzero(longer) <= sort.tied
         if few or offset == 8 * _MOST_ROUNDS:
             numbers = lengths.astype(np.int64)
-            if len(rest := column.take(sort.pick(np.arange(len(column)))[longer])):
+            if longer.any():
+                rest = column.take(sort.pick(np.arange(len(column)))[longer])
                 ranks = _ranks(rest) if few else pc.rank(rest, tiebreaker="dense").to_numpy()
                 numbers[longer] = ranks.astype(np.int64) + offset + 1
             return sort.by(numbers, descending)
