@@ -197,9 +197,14 @@ class Launch:
             raise
         return True
 
-    def let_go(self) -> None:
-        """Leaves a job that has been handed over, with its folders, to the service."""
-        self._workspace.let_go()
+    def let_go(self) -> bool:
+        """Leaves a job that has been handed over, with its folders, to the service.
+
+        False if it has ended already, and `finish` is clearing up.
+        """
+        if left := isinstance(self._runner, ServiceRunner) and self._runner.leave():
+            self._workspace.let_go()
+        return left
 
     def finish(self) -> Result:
         """Runs the job to its end."""

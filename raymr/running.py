@@ -55,9 +55,10 @@ class Handle:
         if isinstance(launch, Result):
             self._future.set_result(launch)
         else:
-            self._at_exit = partial(launch.let_go if launch.hand_over() else self.cancel)
+            thread = threading.Thread(target=self._finish, args=[launch], daemon=True)
+            self._at_exit = partial(_leave, launch, thread, launch.hand_over())
             atexit.register(self._at_exit)
-            threading.Thread(target=self._finish, args=[launch], daemon=True).start()
+            thread.start()
 
     def status(self) -> Status:
         """How far the job has come."""
@@ -84,6 +85,13 @@ class Handle:
             self._future.set_exception(error)
         atexit.unregister(self._at_exit)
         del self._at_exit
+
+
+def _leave(launch: Launch, thread: threading.Thread, handed_over: bool) -> None:
+    """At exit: the service takes the job, or this process stops it and clears up."""
+    if not (handed_over and launch.let_go()):
+        launch.execution.cancelled.set()
+        thread.join()
 
 
 class _StillRunning(Error, TimeoutError):

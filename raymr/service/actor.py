@@ -127,6 +127,10 @@ class Methods:
         """How a job stands."""
         return self._jobs.news(job, laps)
 
+    def claim(self, job: str) -> None:
+        """Takes a client's word that it clears up after its job."""
+        self._jobs.claim(job)
+
     def cancel(self, job: str) -> str:
         """Cancels a job, and says how it has ended."""
         self._host.cancel((entry := self._jobs.find(job)).key)

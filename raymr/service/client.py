@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -75,6 +76,8 @@ class ServiceRunner:
     ) -> None:
         self._link, self._execution, self._ticket = service.link, execution, ticket
         self._job: Submission | None = _with_whole_paths(job)
+        self._choice = threading.Lock()
+        """Taken for good by whichever comes first: the job's end, or this process's."""
         if service.hello.user != os.getuid():
             raise UsageError(
                 "The service runs as another user, who cannot read this job's private scratch. "
@@ -104,6 +107,13 @@ class ServiceRunner:
         finally:
             if not execution.status.ended:
                 self._cancel(laps)
+            if self._choice.acquire(blocking=False):
+                with suppress(Gone, UsageError):
+                    self._link.call("claim", execution.history.id)
+
+    def leave(self) -> bool:
+        """Leaves clearing up to the service. False if `run` has claimed it already."""
+        return self._choice.acquire(blocking=False)
 
     def _follow(self, laps: int) -> int:
         news: News = self._link.call("poll", self._execution.history.id, laps)

@@ -36,8 +36,8 @@ class Entry:
     site: Site
     printed: bytearray = field(default_factory=bytearray)
     over: threading.Event = field(default_factory=threading.Event)
-    heard: bool = False
-    """Whether its client has seen it end."""
+    claimed: bool = False
+    """Whether its client has seen it end, and said that it will clear up."""
     adopted: Scratch | None = None
     abandoned: bool = False
 
@@ -58,7 +58,7 @@ class Jobs:
             self._watched.append(entry)
             laps = 0
             watched = set(self._watched)
-            ended = [e for e in self._entries.values() if e.heard or e not in watched]
+            ended = [e for e in self._entries.values() if e.claimed or e not in watched]
             for number, old in enumerate(reversed(ended)):
                 laps += len(old.history.laps)
                 if number >= MOST_ENDED or (number and laps > _MOST_ENDED_LAPS):
@@ -101,9 +101,16 @@ class Jobs:
         (entry := self.find(id)).over.wait(patience)
         with self._lock:
             history, printed, entry.printed = entry.history, bytes(entry.printed), bytearray()
-            entry.heard = history.status.ended
             laps = (*history.laps[seen:], *history.live)
             return News(replace(history.status, laps=laps), len(history.laps), printed)
+
+    def claim(self, id: str) -> None:
+        """Leaves an ended job's files and report to its client.
+
+        News of the end cannot stand for this: a poll is answered though its client has exited.
+        """
+        entry = self.find(id)
+        entry.claimed = entry.history.status.ended
 
     def supersede(self, scratch: str) -> list[Entry]:
         """Gives up the jobs whose scratch folder a resume has taken, and returns them."""
@@ -135,13 +142,13 @@ class Jobs:
             self._watched.remove(entry)
         entry.printed = bytearray()
         cut_short = history.status.state == "failed" or entry.abandoned
-        resumable = entry.heard or (cut_short and _may_have_progress(entry))
+        resumable = entry.claimed or (cut_short and _may_have_progress(entry))
         stays = ticket.output is not None and history.status.state != "done" and resumable
-        if ticket.report is not None and not entry.heard:
+        if ticket.report is not None and not entry.claimed:
             with suppress(Error):
                 write_report(ticket.report, history)
         for folder in () if stays else ticket.folders:
-            if not (entry.heard and files.is_remote(folder)):
+            if not (entry.claimed and files.is_remote(folder)):
                 files.remove_folder(folder)
         if entry.adopted is not None:
             entry.adopted.keep()

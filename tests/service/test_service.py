@@ -5,8 +5,11 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from processes import Script, is_gone, wait_until
 from services import COUNTS, WAITING, User, actors_of, own_environment, serving
 
 import raymr
+from raymr.service.link import Link
 
 slow = pytest.mark.slow
 
@@ -95,6 +99,40 @@ def test_a_submitted_job_that_fails_with_nothing_done_leaves_nothing(user):
     wait_until(lambda: not user.leftovers(), 30)
 
     assert user.status(job)["state"] == "failed"
+
+
+def test_news_of_the_end_that_reaches_no_client_leaves_nothing_undone(user):
+    job = user.cli(f"submit {WAITING} --report run.html")[0].strip()
+    user.reach_the_gate()
+    link = Link.by_socket(user.environment["RAYMR_SERVICE"])
+    with ThreadPoolExecutor(1) as thread:
+        # Like the last poll of a client that has exited: it is answered, and nobody acts on it.
+        told = thread.submit(wait_until, lambda: link.call("poll", job, 0).status.ended)
+        user.cli(f"cancel {job}")
+        told.result()
+    wait_until(lambda: not user.leftovers(), 30)
+
+    assert "cancelled" in (user.folder / "run.html").read_text()
+
+
+def test_a_client_that_exits_as_its_job_ends_leaves_nothing_undone(user):
+    code = """
+        import os, time, raymr, apps
+        os.mkfifo("run.html")  # Writing the report waits for its reader.
+        handle = raymr.submit(apps.failing, raymr.read_text("in"), "out", report="run.html")
+        while os.listdir("scratch"):
+            time.sleep(0.01)
+        open("exiting", "w").close()
+    """
+    client = user.python(code)
+    wait_until((user.folder / "exiting").exists)
+    with suppress(subprocess.TimeoutExpired):
+        client.process.wait(1)
+    report = subprocess.check_output(["cat", "run.html"], cwd=user.folder, timeout=30)
+    client.finish()
+
+    assert b"ZeroDivisionError" in report
+    assert user.leftovers() == []
 
 
 def test_a_killed_client_stops_its_job_which_can_be_resumed(user):
