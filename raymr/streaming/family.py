@@ -3,31 +3,44 @@
 import os
 import signal
 import subprocess
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
 
+_MARK = "_RAYMR_FAMILY"
 _GUARD = """(
-read leader || exit
-read _ && exit
-kill -9 -$leader
-for stat in /proc/[0-9]*/stat; do
-  read -r line <$stat && set -- ${line##*) } && [ "$4" = $leader ] && kill -9 -$3
+read leader mark || exit
+read _ || {
+  kill -9 -$leader
+  for stat in /proc/[0-9]*/stat; do
+    read -r line <$stat && set -- ${line##*) } && [ "$4" = $leader ] && kill -9 -$3
+  done
+}
+for _ in 1 2 3; do
+  set -- $(grep -ls $mark /proc/[0-9]*/environ)
+  [ $# = 0 ] && break
+  for found; do found=${found%/*}; kill -9 ${found##*/}; done
 done
 ); :"""
-"""Reads a session's id, and kills each of its groups if its input ends with no further line.
+"""Reads a session's id and a mark. If its input ends with no further line, it kills each of the
+session's groups. Either way it then kills what has the mark among its variables: a daemon has left
+both the session and its parent. It looks again for what those have forked meanwhile.
 
 It is a subshell, because a Ray worker that is told to exit kills its own children first.
 """
 
 
 @contextmanager
-def guarded(start: Callable[[], "subprocess.Popen[bytes]"]) -> Iterator["subprocess.Popen[bytes]"]:
-    """Starts the leader of a session, and kills all of that afterwards.
+def guarded(
+    start: Callable[[dict[str, str]], "subprocess.Popen[bytes]"],
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts the leader of a session, with some more variables, and kills all of that afterwards.
 
     A process group would not do: `timeout`, and a shell with job control, make groups of their own.
     """
+    mark = uuid.uuid4().hex
     with (
         subprocess.Popen(
             ["/bin/sh", "-c", _GUARD],
@@ -37,11 +50,11 @@ def guarded(start: Callable[[], "subprocess.Popen[bytes]"]) -> Iterator["subproc
             stderr=subprocess.DEVNULL,
             start_new_session=True,
         ) as guard,
-        start() as child,
+        start({_MARK: mark}) as child,
     ):
         assert guard.stdin
         try:
-            guard.stdin.write(b"%d\n" % child.pid)
+            guard.stdin.write(f"{child.pid} {mark}\n".encode())
             yield child
         finally:
             _kill(child)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from raymr.errors import JobError
@@ -41,7 +42,7 @@ class Invocation:
 def run(call: Invocation, feed: Iterable[Any], progress: Progress, size: int) -> Iterator[bytes]:
     """What the command prints, in blocks of whole lines of about `size` bytes."""
     reporter, feed = Reporter(progress), iter(feed)
-    with family.guarded(lambda: _start(call)) as child:
+    with family.guarded(partial(_start, call)) as child:
         held, count = list[bytes](), 0
         for data in _exchange(child, feed, reporter):
             held.append(data)
@@ -63,8 +64,8 @@ def run(call: Invocation, feed: Iterable[Any], progress: Progress, size: int) ->
         yield b"".join(held)
 
 
-def _start(call: Invocation) -> "subprocess.Popen[bytes]":
-    variables, name = {**os.environ, **call.variables, "PWD": call.folder}, call.words[0]
+def _start(call: Invocation, marks: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    variables, name = {**os.environ, **call.variables, **marks, "PWD": call.folder}, call.words[0]
     shipped = os.path.join(call.folder, name)
     program = shipped if os.path.isfile(shipped) else shutil.which(name, path=variables.get("PATH"))
     problem = "it is neither on the PATH nor among the shipped files"

@@ -16,10 +16,13 @@ RUNNERS = ["inline", "threads", "ray"]
 LINES = 30_000
 FIRST_ATTEMPT = '[ "${mapreduce_task_attempt_id##*_}" = 0 ]'
 # Bash's job control puts the second sleep in a process group of its own, as `timeout` would.
+# The third is a daemon: it has neither the command's session nor a parent in it.
 FAMILY = """
 sleep 100 >/dev/null 2>&1 & one=$!
 set -m; sleep 100 >/dev/null 2>&1 & set +m
-echo $PPID $$ $one $! >"$NOTES/draft.$$"; pwd >"$NOTES/folder"; mv "$NOTES/draft.$$" "$NOTES/pids"
+daemon=$(setsid sh -c 'sleep 100 >/dev/null 2>&1 & echo $!' 2>/dev/null </dev/null)
+echo $PPID $$ $one $! $daemon >"$NOTES/draft.$$"; pwd >"$NOTES/folder"
+mv "$NOTES/draft.$$" "$NOTES/pids"
 """
 
 
