@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ from raymr.cli.parser import Parser
 from raymr.errors import JobError, UsageError
 from raymr.runners.ray import session
 from raymr.service import client
-from raymr.service.link import Gone, Link, refuse_if_running
+from raymr.service.link import Gone, Link, refuse_if_running, socket_path
 from raymr.service.messages import Hello
 
 _STOP_SECONDS = 20
@@ -47,6 +48,9 @@ def serve(argv: Sequence[str]) -> int:
         print(f"{_READY} {hello.name} is up.{page}", file=sys.stderr, flush=True)
         with suppress(psutil.NoSuchProcess):
             psutil.Process(hello.pid).wait()
+        # A service that is told to stop removes its socket first.
+        if os.path.exists(socket_path(hello.name)) and Link.by_socket(hello.name) is None:
+            raise JobError(f"The service {hello.name} has died. Its jobs can be resumed.")
     except KeyboardInterrupt:
         with suppress(Gone, psutil.NoSuchProcess):
             link.call("stop")

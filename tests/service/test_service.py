@@ -249,6 +249,16 @@ def test_stopping_leaves_nothing_running_and_jobs_resumable(users, way):
 
 
 @slow
+def test_serve_fails_if_the_service_dies():
+    with serving() as service:
+        [actor] = actors_of(service, "ServiceActor")
+        actor.kill()
+
+        assert service.process.wait(60) == 1
+        assert "has died" in service.process.stderr.read()
+
+
+@slow
 def test_a_program_goes_on_with_a_restarted_service(users):
     code = """
         import os, time, raymr
