@@ -166,7 +166,6 @@ def from_json(value: Any, kind: pa.DataType) -> Any:
 
 
 def _reads_back(kind: pa.DataType) -> bool:
-    odd = isinstance(kind, pa.BaseExtensionType | pa.UnionType) or pa.types.is_interval(kind)
-    if odd or kind == pa.time64("ns"):
+    if isinstance(kind, pa.BaseExtensionType | pa.UnionType) or pa.types.is_interval(kind):
         return False
     return all(_reads_back(kind.field(i).type) for i in range(kind.num_fields))

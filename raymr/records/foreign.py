@@ -12,10 +12,11 @@ from raymr.records.columns import HIDDEN
 from raymr.records.tables import slices, table_of
 
 _LARGEST_TABLE = 256 << 20
+_FINE_TIME = pa.time64("ns")
 
 
 def adopt(data: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch]:
-    """The same rows with no dictionaries, views or 64-bit offsets."""
+    """The same rows with no dictionaries, views, 64-bit offsets or nanoseconds of the day."""
     if isinstance(data, pa.Table) and data.schema.pandas_metadata:
         # pandas makes a column of an unnamed index, but only if filtering has left gaps in it.
         data = data.select([n for n in data.column_names if not n.startswith("__index_level_")])
@@ -26,7 +27,20 @@ def adopt(data: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch]:
     for table in tables or [pa.RecordBatch.from_pylist([], data.schema)]:
         small = table.get_total_buffer_size() <= _LARGEST_TABLE
         for piece in [table] if small else slices(table, _LARGEST_TABLE):
-            yield table_of(dict(zip(names, map(_cast, piece.columns, kinds))), piece.num_rows)
+            columns = map(_adopted, names, piece.columns, kinds)
+            yield table_of(dict(zip(names, columns)), piece.num_rows)
+
+
+def _adopted(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return _cast(column, kind)
+    except pa.ArrowInvalid:
+        if str(_FINE_TIME) not in str(column.type):
+            raise
+        raise InputError(
+            f"The column {name!r} has times of day with nanoseconds, which Python's times would "
+            "lose. Store it as a duration, or leave it out with columns=."
+        ) from None
 
 
 def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -58,6 +72,8 @@ def _canonical(kind: pa.DataType) -> pa.DataType:
         return pa.string()
     if types.is_large_binary(kind) or types.is_binary_view(kind):
         return pa.binary()
+    if kind == _FINE_TIME:
+        return pa.time64("us")
     if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return _canonical(kind.value_type)
     if types.is_struct(kind):

@@ -1,5 +1,6 @@
 """`limit=`, the limit on the size of a record, and inputs of very many files."""
 
+import datetime
 import gzip
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import raymr
 from raymr import Job
+from raymr.errors import InputError
 from raymr.formats.source import Demand
 
 pytestmark = pytest.mark.usefixtures("inline")
@@ -89,3 +91,18 @@ def test_ten_thousand_one_line_files_make_a_few_tasks():
     assert len(source.splits(Demand(workers=2))) == 8
     job = Job(lambda line: [("sum", int(line))], raymr.Sum())
     assert raymr.run(job, source).to_dict() == {"sum": 49_995_000}
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_time_of_day_never_loses_nanoseconds(tmp_path, nested):
+    def copied(nanoseconds):
+        times = pa.array([nanoseconds], pa.time64("ns"))
+        column = pa.ListArray.from_arrays([0, 1], times) if nested else times
+        pq.write_table(pa.table({"at": column}), tmp_path / "in.parquet")
+        source = raymr.read_parquet(tmp_path / "in.parquet")
+        return list(raymr.run(raymr.Job(), source, tmp_path / "out", output_format="jsonl"))
+
+    with pytest.raises(InputError, match="'at' has times of day with nanoseconds"):
+        copied(1001)
+    moment = datetime.time(microsecond=1)
+    assert copied(1000) == [{"at": [moment] if nested else moment}]
