@@ -56,7 +56,7 @@ def read_csv(
     columns: Sequence[str] | None = None,
     delimiter: str | None = None,
     quote: str | None = '"',
-    decimal: str = ".",
+    decimal: str | None = None,
     skip_rows: int | None = None,
     names: Sequence[str] | None = None,
     encoding: str = "utf-8",

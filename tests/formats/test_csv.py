@@ -139,7 +139,43 @@ def test_a_last_row_of_totals_is_not_counted_by_accident(save, split_size):
     assert rows(path, split_size, skip_rows=1) == [*ROWS, {"city": "Total", "amount": "26"}]
 
 
-@pytest.mark.parametrize("end", ["Total,26\nOslo,1", "total,26", "Total,France", 'a,"\nTotal,26"'])
+@pytest.mark.parametrize("split_size", [None, 1])
+@pytest.mark.parametrize("label", ["Subtotal", "SUBTOTAL:", "Oslo Subtotal", "Subtotals for Oslo"])
+def test_subtotals_are_not_counted_by_accident(save, label, split_size):
+    path = save(CLEAN.replace("\nSão", f"\n{label},10\nSão"))
+    with pytest.raises(InputError, match=r"line 3: .*subtotals.*skip_rows=0"):
+        rows(path, split_size)
+    assert list(raymr.run(Job(), raymr.read_csv(path), skip_bad_records=1)) == ROWS
+    assert len(rows(path, split_size, skip_rows=0)) == len(ROWS) + 1
+
+
+@pytest.mark.parametrize(
+    "names", [["Smith, John"], ["Smith, John", "Doe, Jane"], ["Cher", "Smith, John", "Doe, Jane"]]
+)
+def test_the_name_of_a_lone_column_is_not_dropped_as_a_title(save, names):
+    path = save("\n".join(["name", *names]))
+    with pytest.raises(InputError, match="either this or line 1 may be the header"):
+        rows(path)
+    assert rows(path, delimiter=";") == [{"name": name} for name in names]
+
+
+@pytest.mark.parametrize("types", [None, {"n": float}])
+def test_a_point_that_may_separate_thousands_is_not_guessed_at(save, types):
+    def total(text, **options):
+        source = raymr.read_csv(save(text), types=types, **options)
+        return raymr.run(Job(key=(), reducer=raymr.Sum("n")), source).to_dict()[()]
+
+    with pytest.raises(InputError, match=r"line 3: the point in '1\.250'.*thousands.*decimal="):
+        total("k;n\na;999\nb;1.250\n")
+    assert total("k;n\na;999\nb;1.250\n", decimal=".") == 1000.25
+    assert total("k,n\na,999\nb,1.250\n") == 1000.25
+    assert total("k;n\na;0.125\nb;1.250\n") == 1.375
+    assert total("k;n\n1.250;2\n") == 2
+
+
+@pytest.mark.parametrize(
+    "end", ["Total,26\nOslo,1", "total,26", "Total,France", 'a,"\nTotal,26"', "Subtotal,France"]
+)
 def test_other_rows_that_say_total_are_records(save, end):
     assert len(rows(save(CLEAN + end), 1)) == len(rows(save(CLEAN + end))) > len(ROWS)
 

@@ -14,6 +14,7 @@ from raymr.errors import InputError, show
 from raymr.formats.blocks import SCAN, Extent
 from raymr.formats.csv.options import Options
 from raymr.formats.csv.quoting import Dialect
+from raymr.formats.csv.types import GROUPED
 from raymr.formats.listing import InputFile
 from raymr.records.columns import HIDDEN
 from raymr.records.rows import spelling
@@ -37,6 +38,8 @@ class Header:
     has_newlines: bool
     found_after: int | None = None
     """How many lines come before the header, unless the user has said how the file is laid out."""
+    may_group: bool = False
+    """Whether the point in 1.234 may separate thousands, as where semicolons are the custom."""
 
 
 @dataclass(frozen=True)
@@ -100,20 +103,29 @@ def read_header(
     text = "".join(islice(io.StringIO(sample, newline=""), skipped, None))
     dialect = _dialect(file, text, options.quote, delimiter, named)
     rows, has_newlines = _sample(text, dialect), "\n" in sample
+    may_group = options.decimal is None and dialect.delimiter == ";" and not _has_fractions(rows)
     if options.names is not None or not rows:
-        return Header(dialect, options.names or (), skipped, has_newlines)
-    row = rows[0] if options.skip_rows is not None else _header_row(file, rows, skipped, named)
+        return Header(dialect, options.names or (), skipped, has_newlines, may_group=may_group)
+    row = rows[0]
+    if options.skip_rows is None:
+        row = _header_row(file, rows, dialect, skipped, named)
     if (strict and any(encoding.problems(row.cells))) or "\0" in "".join(row.cells):
         for _ in Extent(stores, file, replace(encoding, errors="strict"), 0, file.size).lines(SCAN):
             break
     names = row.as_names
     _check_names(f"{file.name}, line {skipped + row.start + 1}", names)
     found_after = skipped + row.start if options.skip_rows is None else None
-    return Header(dialect, names, skipped + row.stop, has_newlines, found_after)
+    return Header(dialect, names, skipped + row.stop, has_newlines, found_after, may_group)
 
 
 def _sample(text: str, dialect: Dialect) -> list[Line]:
     return list(islice(parse(text, dialect, strict=False), _SAMPLE_ROWS))
+
+
+def _has_fractions(rows: list[Line]) -> bool:
+    """Whether a number has a point that can only be a decimal mark."""
+    cells = (cell for row in rows for cell in row.cells if "." in cell)
+    return any(NUMBER.fullmatch(c.strip()) and not re.match(GROUPED, c) for c in cells)
 
 
 def _dialect(
@@ -169,7 +181,9 @@ def _is_spaced(text: str, dialect: Dialect) -> bool:
     return all(first) and 2 * sum(every) > len(every)
 
 
-def _header_row(file: InputFile, rows: list[Line], skipped: int, named: tuple[str, ...]) -> Line:
+def _header_row(
+    file: InputFile, rows: list[Line], dialect: Dialect, skipped: int, named: tuple[str, ...]
+) -> Line:
     """The first row, unless what comes first is plainly a title."""
 
     def knows(row: Line) -> bool:
@@ -193,7 +207,9 @@ def _header_row(file: InputFile, rows: list[Line], skipped: int, named: tuple[st
         header = rows[1]
     else:
         apart = header.start > above[-1].stop
-        titles = all(row.filled == [0] for row in above)
+        # One column of "Smith, John" under its name looks like two under a title.
+        prose = len(rows[0].cells) == 1 and dialect.spaced and dialect.delimiter == ","
+        titles = all(row.filled == [0] for row in above) and not prose and header is not rows[-1]
         if knows(header) or ((titles or apart) and not any(numbers)):
             return header
     if knows(header):

@@ -16,7 +16,7 @@ class Options:
     encoding: Encoding
     delimiter: str | None
     quote: str | None
-    decimal: str
+    decimal: str | None
     skip_rows: int | None
     names: tuple[str, ...] | None
     columns: tuple[str, ...] | None
@@ -31,7 +31,7 @@ class Options:
                 raise UsageError(f"{name}= takes one ASCII sign, not {describe(given)}.")
         if self.quote is not None and self.quote in (self.delimiter, " "):
             raise UsageError("quote= cannot be the delimiter or a space.")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise UsageError(f'decimal= takes "." or ",", not {describe(self.decimal)}.')
         if self.skip_rows is not None and (type(self.skip_rows) is not int or self.skip_rows < 0):
             raise UsageError(f"skip_rows= takes a number of lines, not {describe(self.skip_rows)}.")

@@ -1,7 +1,7 @@
 """Turns a block of whole CSV rows into batches."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from raymr.formats.csv.header import Header, Line, parse
 from raymr.formats.csv.options import Options
-from raymr.formats.csv.totals import is_totals, may_end_in_totals
-from raymr.formats.csv.types import convert
+from raymr.formats.csv.totals import is_totals, may_end_in_totals, subtotals
+from raymr.formats.csv.types import convert, grouped
 from raymr.records.batch import Batch, Origin, Place, Shape
 from raymr.records.columns import Numbers, string_parts, to_column
 from raymr.records.tables import HAS, table_of
@@ -30,6 +30,8 @@ class Parser:
     """What each column is called in the job."""
     types: dict[str, Any]
     wanted: Sequence[str] | None
+    numeric: Container[str]
+    """The columns that the job reads as numbers."""
 
     def batches(
         self, text: str, weight: int, place: Callable[[int], Place], ends_file: bool = False
@@ -49,6 +51,8 @@ class Parser:
         rows, columns = len(cells[self._read[0]]), dict[str, pa.Array]()
         for index, column in cells.items():
             name = self.names[index]
+            if self.header.may_group and name in self.numeric:
+                problems = grouped(name, column) | problems
             if name in self.types:
                 column, bad = convert(name, column, self.types[name], self.options.decimal)
                 problems = bad | problems
@@ -65,6 +69,8 @@ class Parser:
                 and is_totals(lines()[-1])
             ):
                 problems[rows - 1] = self._doubt("this last row seems to hold totals")
+            for index in subtotals(text, lines):
+                problems[index] = self._doubt("it seems to hold subtotals")
             for index in self._repeated_headers(cells, lines):
                 problems[index] = self._doubt("it repeats the header")
         origin = Origin(lambda n: place(lines()[n].start), rows, weight, [self.file], loose=True)

@@ -19,7 +19,7 @@ from raymr.formats.csv.options import Options
 from raymr.formats.csv.parsing import Parser
 from raymr.formats.csv.quoting import Dialect
 from raymr.formats.csv.totals import Block, is_blank, with_last
-from raymr.formats.csv.types import convert
+from raymr.formats.csv.types import convert, is_numeric
 from raymr.formats.listing import FileSource, InputFile, Listing, opened
 from raymr.formats.ranges import in_threads
 from raymr.formats.source import Demand, Piece, Reader, Split
@@ -72,7 +72,7 @@ class CsvSource(FileSource):
             untyped = [n for n in demand.summed if spelling(n, tuple(options.types)) is None]
             options = replace(options, types={**dict.fromkeys(untyped, Decimal), **options.types})
         named = (*demand.named, *(options.columns or ()), *options.types)
-        reading = _Reading(self._listing.stores, options, named, (), demand.columns)
+        reading = _Reading(self._listing.stores, options, named, (), demand.columns, demand.summed)
         first = next((file for file in self._listing.files() if file.size), None)
         return replace(reading, usual=tuple(reading.parser(first).names)) if first else reading
 
@@ -85,6 +85,7 @@ class _Reading:
     usual: tuple[str, ...]
     """The first file's names. Other files' take that spelling, unless the job has its own."""
     needed: tuple[str, ...] | None
+    summed: tuple[str, ...]
 
     def read(self, split: Split, budget: Budget) -> Iterator[Batch]:
         for piece in split:
@@ -141,9 +142,9 @@ class _Reading:
         typed = [n for n in options.types if not self.usual or spelling(n, every)]
         types = {find(name, "types="): options.types[name] for name in typed}
         chosen = options.columns and [find(name, "columns=") for name in options.columns]
-        return Parser(
-            file.name, header, options, names, types, chosen if self.needed is None else self.needed
-        )
+        wanted = chosen if self.needed is None else self.needed
+        numeric = {*self.summed, *(name for name, kind in types.items() if is_numeric(kind))}
+        return Parser(file.name, header, options, names, types, wanted, numeric)
 
     def _extent(self, piece: Piece, header: Header) -> Extent | None:
         file, encoding = piece.file, self.options.encoding

@@ -1,7 +1,7 @@
-"""Finds the row of totals that ends a report. Read as a record, it would double every sum."""
+"""Finds a report's totals and subtotals. Read as records, they would double every sum."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from raymr.formats.csv.header import Line, parse
 from raymr.formats.csv.quoting import Dialect
@@ -11,6 +11,8 @@ Block = tuple[str, int, int]
 
 # In lower case it is more likely a word in a list of words.
 _LABEL = re.compile(r"((Grand|GRAND) )?(Totals?|TOTALS?):?|Grand total:?")
+_SUBTOTALS = ("Subtotal", "SUBTOTAL")
+_SUBTOTAL = re.compile(rf"(.* )?({'|'.join(_SUBTOTALS)})[sS]?\b.*")
 _FIGURE = re.compile(r"[\W\d]*\d[\W\d]*")
 _TAIL = 4096
 
@@ -39,11 +41,17 @@ def may_end_in_totals(text: str, dialect: Dialect) -> bool:
     return bool(_LABEL.search(_trimmed(text, dialect)[-_TAIL:]))
 
 
-def is_totals(row: Line) -> bool:
+def subtotals(text: str, rows: Callable[[], list[Line]]) -> list[int]:
+    """Which rows of a block hold subtotals. `rows` parses it, which most blocks are spared."""
+    found = rows() if any(word in text for word in _SUBTOTALS) else []
+    return [index for index, row in enumerate(found) if is_totals(row, _SUBTOTAL)]
+
+
+def is_totals(row: Line, label: re.Pattern[str] = _LABEL) -> bool:
     """Whether a row has such a label and then only figures."""
     cells = [row.cells[index].strip() for index in row.filled]
     return (
         len(cells) > 1
-        and bool(_LABEL.fullmatch(cells[0]))
+        and bool(label.fullmatch(cells[0]))
         and all(map(_FIGURE.fullmatch, cells[1:]))
     )

@@ -17,6 +17,8 @@ from raymr.shuffle.numerals import NUMBER, without_blanks
 
 _INTEGER = re.compile(r"([+-]?[0-9]+)(\.0{1,2})?")
 """Spreadsheets write 5.0 for 5. Three zeros may be a thousand."""
+GROUPED = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
+"""A number whose point may be a decimal mark, or may separate thousands."""
 _SWITCHES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -68,6 +70,22 @@ def column_type(name: str, given: Any) -> Any:
     )
 
 
+def is_numeric(kind: Any) -> bool:
+    """Whether what `column_type` gave is a type of numbers."""
+    is_arrow = isinstance(kind, pa.DataType)
+    return not pa.types.is_temporal(kind) if is_arrow else kind in (int, float, Decimal)
+
+
+def grouped(name: str, cells: pa.Array) -> dict[int, str]:
+    """The doubt about each cell that may be a fraction or a thousand times that."""
+    found = pc.indices_nonzero(pc.match_substring_regex(cells, GROUPED))
+    return {
+        index: f"the point in {show(cell)}, in the column {name!r}, may be a decimal mark or may "
+        'separate thousands. Give decimal="." (--decimal) or take it out'
+        for index, cell in zip(found.to_pylist(), cells.take(found).to_pylist())
+    }
+
+
 def _hint(cell: str, kind: Any, decimal: str | None) -> str:
     if kind in (datetime.date, datetime.datetime):
         return ". Dates are read as 2024-12-31. Parse any other form in a mapper"
@@ -76,13 +94,14 @@ def _hint(cell: str, kind: Any, decimal: str | None) -> str:
     return '. If "," is its decimal mark, give decimal=","' * (decimal == "." and "," in cell)
 
 
-def convert(name: str, cells: pa.Array, kind: Any, decimal: str) -> tuple[pa.Array, dict[int, str]]:
+def convert(
+    name: str, cells: pa.Array, kind: Any, decimal: str | None
+) -> tuple[pa.Array, dict[int, str]]:
     """The typed column, with nulls for empty cells, and what is wrong with each that is bad."""
     if kind is str:
         return cells, {}
     arrow, parse = _PYTHON.get(kind) or (kind, lambda text: pa.scalar(text).cast(kind).as_py())
-    numeric = kind in (int, float, Decimal) or (kind is arrow and not pa.types.is_temporal(kind))
-    texts = without_blanks(cells)
+    numeric, texts = is_numeric(kind), without_blanks(cells)
     if numeric and decimal == ",":
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "?"), ",", ".")
     # Arrow would read 0x10 as sixteen.
@@ -98,6 +117,6 @@ def convert(name: str, cells: pa.Array, kind: Any, decimal: str) -> tuple[pa.Arr
         except (ValueError, KeyError):
             values.append(None)
             cell, wanted = cells[index].as_py(), getattr(kind, "__name__", kind)
-            hint = _hint(cell, kind, decimal if numeric else None)
+            hint = _hint(cell, kind, (decimal or ".") if numeric else None)
             problems[index] = f"{show(cell)} in the column {name!r} is not of type {wanted}{hint}"
     return (pa.array(values, arrow) if kind is arrow else to_column(values)), problems
