@@ -9,10 +9,12 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from raymr.runners.ray.lifetime import GUARD_NAME
+
 _MARK = "_RAYMR_FAMILY"
 _GUARD = """(
-read leader mark || exit
-read _ || {
+mark=$1
+read leader && ! read _ && {
   kill -9 -$leader
   for stat in /proc/[0-9]*/stat; do
     read -r line <$stat && set -- ${line##*) } && [ "$4" = $leader ] && kill -9 -$3
@@ -24,9 +26,9 @@ for _ in 1 2 3; do
   for found; do found=${found%/*}; kill -9 ${found##*/}; done
 done
 ); :"""
-"""Reads a session's id and a mark. If its input ends with no further line, it kills each of the
-session's groups. Either way it then kills what has the mark among its variables: a daemon has left
-both the session and its parent. It looks again for what those have forked meanwhile.
+"""Reads a session's id, and kills each of its groups if its input ends with no further line. In any
+case it then kills what has the mark among its variables, since a daemon has left both the session
+and its parent. It looks again for what those have forked meanwhile.
 
 It is a subshell, because a Ray worker that is told to exit kills its own children first.
 """
@@ -43,7 +45,7 @@ def guarded(
     mark = uuid.uuid4().hex
     with (
         subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", _GUARD, GUARD_NAME, mark],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -54,7 +56,7 @@ def guarded(
     ):
         assert guard.stdin
         try:
-            guard.stdin.write(f"{child.pid} {mark}\n".encode())
+            guard.stdin.write(b"%d\n" % child.pid)
             yield child
         finally:
             _kill(child)

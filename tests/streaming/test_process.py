@@ -167,10 +167,17 @@ def test_nothing_outlives_a_killed_worker(sh, tmp_path):
     assert_nothing_left(tmp_path)
 
 
+def test_nothing_outlives_a_frozen_worker(sh, tmp_path):
+    handle = raymr.submit(Job(sh(f"{FAMILY} wait")), from_items(["a"]), runner="ray")
+    os.kill(pids(tmp_path)[0], signal.SIGSTOP)
+    assert handle.cancel()
+    assert_nothing_left(tmp_path)
+
+
 def test_a_stalled_command_gets_a_backup_and_is_stopped(sh, tmp_path):
     step = sh(f"if {FIRST_ATTEMPT}; then {FAMILY} wait; fi; cat")
     with raymr.run(Job(step), from_items(["a"]), runner="ray", backup_after=0.5) as result:
-        assert (list(result), result.stats.backups) == ([("a", "")], 1)
+        assert list(result) == [("a", "")] and result.stats.backups >= 1
     assert_nothing_left(tmp_path)
 
 

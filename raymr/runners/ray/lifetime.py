@@ -8,6 +8,8 @@ from contextlib import suppress
 
 import psutil
 
+GUARD_NAME = "raymr-guard"
+"""An argument of a process that clears up after its dead parent. It leads a session."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -32,4 +34,12 @@ class Process:
                 children = self._process.children(recursive=True)
                 self._process.kill()
                 for child in children:
-                    child.kill()
+                    with suppress(psutil.Error, OSError):
+                        if not _is_guarding(child):
+                            child.kill()
+
+
+def _is_guarding(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):  # The leader may have gone.
+        return GUARD_NAME in psutil.Process(os.getsid(process.pid)).cmdline()
+    return False
