@@ -6,9 +6,17 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
+from typing import NamedTuple
 
 MOST_BYTES = 1 << 20
 """What one worker passes on for one job."""
+
+
+class Printed(NamedTuple):
+    """Text with its job, which the worker may have left by the time that the text arrives."""
+
+    job: str
+    text: bytes
 
 
 class _Stream(io.TextIOWrapper):
@@ -36,32 +44,32 @@ class Capture:
         self._stream = _Stream(standard, "utf-8", "backslashreplace", line_buffering=True)
         sys.stdout = sys.stderr = self._stream
         self._offset = self.spent = 0
-        self.reset()
+        self.reset("")
 
-    def reset(self, spent: int = 0) -> None:
+    def reset(self, job: str, spent: int = 0) -> None:
         """Starts the allowance of a job that has printed so many bytes here before."""
         with self._lock:
             self._file.truncate(0)
-            self._offset, self.spent, self._stream.muted = 0, spent, False
+            self.job, self._offset, self.spent, self._stream.muted = job, 0, spent, False
             self._point_at(self._file.fileno())
             if spent >= MOST_BYTES:
                 self._mute()
 
-    def drain(self, flush: bool = False) -> bytes:
+    def drain(self, flush: bool = False) -> Printed:
         """What has been printed since the last call."""
         if flush:
             with suppress(OSError, ValueError):
                 self._stream.flush()
         with self._lock:
             if self._stream.muted:
-                return b""
+                return Printed(self.job, b"")
             printed = os.pread(self._file.fileno(), MOST_BYTES - self.spent, self._offset)
             self.spent += len(printed)
             self._offset += len(printed)
-            if self.spent < MOST_BYTES:
-                return printed
-            self._mute()
-            return printed + b"\nraymr: a worker has printed 1 MB, and the rest is dropped.\n"
+            if self.spent >= MOST_BYTES:
+                self._mute()
+                printed += b"\nraymr: a worker has printed 1 MB, and the rest is dropped.\n"
+            return Printed(self.job, printed)
 
     def _mute(self) -> None:
         self._stream.muted = True

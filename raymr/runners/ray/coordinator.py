@@ -14,11 +14,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from raymr.runners.journal import Journal
+from raymr.runners.ray.capture import Printed
 from raymr.runners.ray.lifetime import die_with_parent
 from raymr.scheduling.messages import (
     Abort,
     Assignment,
-    Attempt,
     Beat,
     Died,
     Entry,
@@ -77,7 +77,6 @@ class Coordinator:
         self._news = asyncio.Event()
         self._kills: list[str] = []
         self._printed: dict[str, bytearray] = defaultdict(bytearray)
-        self._last_jobs: dict[str, str] = {}
         self._unwritten: dict[str, list[Entry]] = defaultdict(list)
         self._flushing: asyncio.Task[None] | None = None
         self._now, self._read_at = 0.0, time.monotonic()
@@ -105,7 +104,6 @@ class Coordinator:
         for event in events:
             self._handle(event)
             if isinstance(event, Died):
-                self._last_jobs.pop(event.worker, None)
                 self._news.set()
             if isinstance(event, Forget):
                 self._jobs.pop(event.job, None)
@@ -134,11 +132,11 @@ class Coordinator:
         return View(self._epoch, statuses, kills, staffing, printed)
 
     async def next(
-        self, request: Request, printed: bytes
+        self, request: Request, printed: Printed
     ) -> tuple[Instruction | None, bytes | None]:
         """Takes a worker's report, and waits for its next instruction and any code that needs."""
         await self._informed.wait()
-        self._keep(request.worker, request.report.attempt if request.report else None, printed)
+        self._keep(printed)
         self._handle(request)
         if any(map(self._scheduler.has_ended, self._jobs)):
             self._news.set()
@@ -152,10 +150,6 @@ class Coordinator:
             self._idle.pop(request.worker, None)
             instruction = take(self._now)
         shipment = None
-        if isinstance(instruction, Assignment):
-            self._last_jobs[request.worker] = instruction.attempt.job
-        elif instruction is not None:
-            self._last_jobs[request.worker] = max(instruction.jobs)
         if isinstance(instruction, Assignment) and instruction.attempt.job not in request.holds:
             shipment = self._jobs[instruction.attempt.job][0].shipment
         await self._journaled()
@@ -166,10 +160,10 @@ class Coordinator:
         await self._informed.wait()
         self._handle(event)
 
-    async def beat(self, beat: Beat, printed: bytes) -> bool:
+    async def beat(self, beat: Beat, printed: Printed) -> bool:
         """Takes a heartbeat, and answers whether the attempt must stop."""
         await self._informed.wait()
-        self._keep(beat.worker, beat.attempt, printed)
+        self._keep(printed)
         self._handle(beat)
         return self._scheduler.must_stop(beat)
 
@@ -210,7 +204,7 @@ class Coordinator:
         if self._flushing:
             await asyncio.shield(self._flushing)
 
-    def _keep(self, worker: str, attempt: Attempt | None, printed: bytes) -> None:
-        job = self._last_jobs.get(worker) if attempt is None else attempt.job
-        if printed and job in self._jobs and len(self._printed[job]) < _MOST_PRINTED:
-            self._printed[job] += printed
+    def _keep(self, printed: Printed) -> None:
+        job, text = printed
+        if text and job in self._jobs and len(self._printed[job]) < _MOST_PRINTED:
+            self._printed[job] += text

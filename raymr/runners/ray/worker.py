@@ -64,7 +64,7 @@ class Worker:
         self._capture = Capture()
         self._current: str | None = None
         self._printed: dict[str, int] = {}
-        self._printing, self._leaving = "", False
+        self._leaving = False
         self._unheard, self._releases = 0, count(1)
         pa.set_cpu_count(1)
         if shared:
@@ -112,9 +112,6 @@ class Worker:
             return None
         try:
             self._turn_to(job)
-            if job != self._printing:
-                self._printed[self._printing], self._printing = self._capture.spent, job
-                self._capture.reset(self._printed.get(job, 0))
             if packed is not None:
                 with progress.preparing():
                     shipment = pickle.loads(packed)
@@ -150,6 +147,9 @@ class Worker:
         if job != self._current:
             self._surroundings.leave()
             self._current = job
+        if job != self._capture.job:
+            self._printed[self._capture.job] = self._capture.spent
+            self._capture.reset(job, self._printed.get(job, 0))
 
     def _must_leave(self) -> bool:
         """If a job has spoilt this process, asks to be replaced once its classes are closed."""
