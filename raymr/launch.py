@@ -39,7 +39,7 @@ from raymr.runners.submission import Submission
 from raymr.runners.threads import ThreadRunner
 from raymr.runners.workspace import Workspace, clear_leftovers, recover, start_of_names
 from raymr.scheduling.status import Status
-from raymr.service.client import ServiceRunner
+from raymr.service.client import Left, ServiceRunner
 from raymr.service.messages import Ticket
 from raymr.settings import Settings
 from raymr.sizing import Size
@@ -212,6 +212,9 @@ class Launch:
             with showing(lambda: self.execution.status, self._settings.progress):
                 self._runner.run()
             return self._result(self.execution.status)
+        except Left:
+            self._report = None
+            raise
         except BaseException as error:
             if not self._is_worth_resuming(error):
                 self._workspace.remove()

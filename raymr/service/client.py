@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from raymr.errors import UsageError
+from raymr.errors import Error, UsageError
 from raymr.runners.execution import Execution
 from raymr.runners.ray import session
 from raymr.runners.site import Site
@@ -22,6 +22,10 @@ from raymr.settings import Settings
 from raymr.storage.nodes import Unreachable, whereabouts
 
 _CANCEL_WAIT = 1.5
+
+
+class Left(Error):
+    """This process is exiting, and has left its job to the service."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +111,10 @@ class ServiceRunner:
         finally:
             if not execution.status.ended:
                 self._cancel(laps)
-            if self._choice.acquire(blocking=False):
-                with suppress(Gone, UsageError):
-                    self._link.call("claim", execution.history.id)
+            if not self._choice.acquire(blocking=False):
+                raise Left("This process is exiting, and has left the job to the service.")
+            with suppress(Gone, UsageError):
+                self._link.call("claim", execution.history.id)
 
     def leave(self) -> bool:
         """Leaves clearing up to the service. False if `run` has claimed it already."""
