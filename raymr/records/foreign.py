@@ -38,8 +38,8 @@ def _adopted(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
         if str(_FINE_TIME) not in str(column.type):
             raise
         raise InputError(
-            f"The column {name!r} has times of day with nanoseconds, which Python's times would "
-            "lose. Store it as a duration, or leave it out with columns=."
+            f"The column {name!r} has times of day in nanoseconds, which Python would cut short. "
+            "Cast it to microseconds or to a duration, or leave it out."
         ) from None
 
 
@@ -53,6 +53,8 @@ def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
     if "list_view<" not in str(column.type):  # Arrow casts these to lists with broken offsets.
         with suppress(pa.ArrowNotImplementedError):
             return column.cast(kind)
+    if str(_FINE_TIME) in str(column.type):
+        raise pa.ArrowInvalid
     return pa.array(column.to_pylist(), kind)
 
 

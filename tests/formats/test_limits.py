@@ -102,7 +102,10 @@ def test_a_time_of_day_never_loses_nanoseconds(tmp_path, nested):
         source = raymr.read_parquet(tmp_path / "in.parquet")
         return list(raymr.run(raymr.Job(), source, tmp_path / "out", output_format="jsonl"))
 
-    with pytest.raises(InputError, match="'at' has times of day with nanoseconds"):
+    with pytest.raises(InputError, match="'at' has times of day in nanoseconds"):
         copied(1001)
+    encoded = pa.RunEndEncodedArray.from_arrays([1], pa.array([1001], pa.time64("ns")))
+    with pytest.raises(InputError, match="'at' has times of day in nanoseconds"):
+        raymr.from_arrow(pa.table({"at": encoded}))
     moment = datetime.time(microsecond=1)
     assert copied(1000) == [{"at": [moment] if nested else moment}]
