@@ -140,7 +140,9 @@ def test_a_last_row_of_totals_is_not_counted_by_accident(save, split_size):
 
 
 @pytest.mark.parametrize("split_size", [None, 1])
-@pytest.mark.parametrize("label", ["Subtotal", "SUBTOTAL:", "Oslo Subtotal", "Subtotals for Oslo"])
+@pytest.mark.parametrize(
+    "label", ["Sub-total", "SUBTOTAL:", "Oslo Sub Total", "Subtotals for Oslo"]
+)
 def test_subtotals_are_not_counted_by_accident(save, label, split_size):
     path = save(CLEAN.replace("\nSão", f"\n{label},10\nSão"))
     with pytest.raises(InputError, match=r"line 3: .*subtotals.*skip_rows=0"):
@@ -150,11 +152,11 @@ def test_subtotals_are_not_counted_by_accident(save, label, split_size):
 
 
 @pytest.mark.parametrize(
-    "names", [["Smith, John"], ["Smith, John", "Doe, Jane"], ["Cher", "Smith, John", "Doe, Jane"]]
+    "names", [["Smith, John"], ["Smith, John", "Doe,Jane"], ["Cher", "Smith, John", "Doe, Jane"]]
 )
 def test_the_name_of_a_lone_column_is_not_dropped_as_a_title(save, names):
     path = save("\n".join(["name", *names]))
-    with pytest.raises(InputError, match="either this or line 1 may be the header"):
+    with pytest.raises(InputError, match=r'line 1 may be the header.*one column.*delimiter=";"'):
         rows(path)
     assert rows(path, delimiter=";") == [{"name": name} for name in names]
 
@@ -166,7 +168,7 @@ def test_a_point_that_may_separate_thousands_is_not_guessed_at(save, types):
         return raymr.run(Job(key=(), reducer=raymr.Sum("n")), source).to_dict()[()]
 
     with pytest.raises(InputError, match=r"line 3: the point in '1\.250'.*thousands.*decimal="):
-        total("k;n\na;999\nb;1.250\n")
+        total("k;n\n1.1;999\n1.2;1.250\n")
     assert total("k;n\na;999\nb;1.250\n", decimal=".") == 1000.25
     assert total("k,n\na,999\nb,1.250\n") == 1000.25
     assert total("k;n\na;0.125\nb;1.250\n") == 1.375
@@ -174,7 +176,15 @@ def test_a_point_that_may_separate_thousands_is_not_guessed_at(save, types):
 
 
 @pytest.mark.parametrize(
-    "end", ["Total,26\nOslo,1", "total,26", "Total,France", 'a,"\nTotal,26"', "Subtotal,France"]
+    "end",
+    [
+        "Total,26\nOslo,1",
+        "total,26",
+        "Total,France",
+        'a,"\nTotal,26"',
+        "Subtotal,France",
+        "Subtotal Gastrectomy,12",
+    ],
 )
 def test_other_rows_that_say_total_are_records(save, end):
     assert len(rows(save(CLEAN + end), 1)) == len(rows(save(CLEAN + end))) > len(ROWS)

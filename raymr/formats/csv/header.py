@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice, pairwise
+from itertools import chain, islice, pairwise, zip_longest
 from typing import Any
 
 from raymr.errors import InputError, show
@@ -38,8 +38,8 @@ class Header:
     has_newlines: bool
     found_after: int | None = None
     """How many lines come before the header, unless the user has said how the file is laid out."""
-    may_group: bool = False
-    """Whether the point in 1.234 may separate thousands, as where semicolons are the custom."""
+    may_group: frozenset[int] = frozenset()
+    """The columns where the point in 1.234 may separate thousands, as is usual with semicolons."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def read_header(
     text = "".join(islice(io.StringIO(sample, newline=""), skipped, None))
     dialect = _dialect(file, text, options.quote, delimiter, named)
     rows, has_newlines = _sample(text, dialect), "\n" in sample
-    may_group = options.decimal is None and dialect.delimiter == ";" and not _has_fractions(rows)
+    may_group = _without_fractions(rows if dialect.delimiter == ";" and not options.decimal else [])
     if options.names is not None or not rows:
         return Header(dialect, options.names or (), skipped, has_newlines, may_group=may_group)
     row = rows[0]
@@ -122,10 +122,14 @@ def _sample(text: str, dialect: Dialect) -> list[Line]:
     return list(islice(parse(text, dialect, strict=False), _SAMPLE_ROWS))
 
 
-def _has_fractions(rows: list[Line]) -> bool:
-    """Whether a number has a point that can only be a decimal mark."""
-    cells = (cell for row in rows for cell in row.cells if "." in cell)
-    return any(NUMBER.fullmatch(c.strip()) and not re.match(GROUPED, c) for c in cells)
+def _without_fractions(rows: list[Line]) -> frozenset[int]:
+    """The columns in which no number has a point that can only be a decimal mark."""
+
+    def is_fraction(cell: str) -> bool:
+        return "." in cell and bool(NUMBER.fullmatch(cell.strip())) and not re.match(GROUPED, cell)
+
+    columns = zip_longest(*(row.cells for row in rows), fillvalue="")
+    return frozenset(n for n, cells in enumerate(columns) if not any(map(is_fraction, cells)))
 
 
 def _dialect(
@@ -208,17 +212,21 @@ def _header_row(
     else:
         apart = header.start > above[-1].stop
         # One column of "Smith, John" under its name looks like two under a title.
-        prose = len(rows[0].cells) == 1 and dialect.spaced and dialect.delimiter == ","
-        titles = all(row.filled == [0] for row in above) and not prose and header is not rows[-1]
+        spaced = dialect.spaced or all(cell.startswith(" ") for cell in header.cells[1:])
+        prose = len(rows[0].cells) == 1 and spaced and dialect.delimiter == ","
+        titles = all(row.filled == [0] for row in above) and not prose
         if knows(header) or ((titles or apart) and not any(numbers)):
             return header
     if knows(header):
         return header
     first, other = skipped + rows[0].start, skipped + header.start
+    lone = len(rows[0].cells) == 1 < width and dialect.delimiter == ","
     raise InputError(
         f"{file.name}, line {other + 1}: either this or line {first + 1} may be the header. Say "
         "how many lines come before the "
         f"header with skip_rows={first} or skip_rows={other} (--skip-rows)."
+        + ' If it has one column, with commas in its text, give delimiter=";" (--delimiter).'
+        * lone
     )
 
 

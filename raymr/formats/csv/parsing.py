@@ -51,7 +51,7 @@ class Parser:
         rows, columns = len(cells[self._read[0]]), dict[str, pa.Array]()
         for index, column in cells.items():
             name = self.names[index]
-            if self.header.may_group and name in self.numeric:
+            if index in self.header.may_group and name in self.numeric:
                 problems = grouped(name, column) | problems
             if name in self.types:
                 column, bad = convert(name, column, self.types[name], self.options.decimal)

@@ -11,8 +11,8 @@ Block = tuple[str, int, int]
 
 # In lower case it is more likely a word in a list of words.
 _LABEL = re.compile(r"((Grand|GRAND) )?(Totals?|TOTALS?):?|Grand total:?")
-_SUBTOTALS = ("Subtotal", "SUBTOTAL")
-_SUBTOTAL = re.compile(rf"(.* )?({'|'.join(_SUBTOTALS)})[sS]?\b.*")
+_SUBTOTAL = re.compile(r"S(ub|UB)[- ]?(total|Total|TOTAL)")
+_SUBTOTAL_LABEL = re.compile(rf"(.* )?{_SUBTOTAL.pattern}[sS]?( (for|of) .*|:.*)?")
 _FIGURE = re.compile(r"[\W\d]*\d[\W\d]*")
 _TAIL = 4096
 
@@ -43,8 +43,8 @@ def may_end_in_totals(text: str, dialect: Dialect) -> bool:
 
 def subtotals(text: str, rows: Callable[[], list[Line]]) -> list[int]:
     """Which rows of a block hold subtotals. `rows` parses it, which most blocks are spared."""
-    found = rows() if any(word in text for word in _SUBTOTALS) else []
-    return [index for index, row in enumerate(found) if is_totals(row, _SUBTOTAL)]
+    found = rows() if _SUBTOTAL.search(text) else []
+    return [index for index, row in enumerate(found) if is_totals(row, _SUBTOTAL_LABEL)]
 
 
 def is_totals(row: Line, label: re.Pattern[str] = _LABEL) -> bool:

@@ -81,7 +81,7 @@ def grouped(name: str, cells: pa.Array) -> dict[int, str]:
     found = pc.indices_nonzero(pc.match_substring_regex(cells, GROUPED))
     return {
         index: f"the point in {show(cell)}, in the column {name!r}, may be a decimal mark or may "
-        'separate thousands. Give decimal="." (--decimal) or take it out'
+        'separate thousands. For a decimal mark, give decimal="." (--decimal). Else take it out'
         for index, cell in zip(found.to_pylist(), cells.take(found).to_pylist())
     }
 
