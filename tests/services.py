@@ -44,7 +44,7 @@ huge = raymr.Job(slow, raymr.Sum())
 failing = raymr.Job(lambda line: 1 / 0, raymr.Sum())
 pids = raymr.Job(lambda line: [(os.getpid(), 1)], raymr.Sum())
 """
-WAITING = "apps.py:waiting in -o out --split-size 2 --workers 1"
+WAITING = "apps.py:waiting in -o out --split-size 2 --workers 1 --backup-after none"
 """Finishes three tasks, and waits in the fourth for the file `go`."""
 COUNTS = "0\t1\n1\t1\n2\t1\n3\t1\n"
 

@@ -301,12 +301,12 @@ def test_on_a_cluster_it_is_found_by_name_and_outlives_its_starter(users):
             service.socket.unlink()
             job = user.cli(f"submit {WAITING}")[0].strip()
             user.reach_the_gate()
+            assert actors() == ["Service", "Coordinator", "Worker"]
             (user.folder / "go").touch()
             wait_until(lambda: not user.leftovers())
 
             assert user.cli("cat out")[0] == COUNTS
             assert user.status(job)["state"] == "done"
-            assert actors() == ["Service", "Coordinator", "Worker"]
             user.cli("serve --stop")
             wait_until(lambda: not actors(), 20)
     finally:
