@@ -68,7 +68,9 @@ class Parser:
                 and may_end_in_totals(text, self.header.dialect)
                 and is_totals(lines()[-1])
             ):
-                problems[rows - 1] = self._doubt("this last row seems to hold totals")
+                problems[rows - 1] = self._doubt(
+                    "this last row seems to hold totals, and others may"
+                )
             for index in subtotals(text, lines):
                 problems[index] = self._doubt("it seems to hold subtotals")
             for index in self._repeated_headers(cells, lines):
