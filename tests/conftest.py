@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,23 @@ def scratch(tmp_path_factory, monkeypatch):
 def inline(monkeypatch):
     """Makes the inline runner the default."""
     monkeypatch.setenv("RAYMR_RUNNER", "inline")
+
+
+@pytest.fixture
+def warm(tmp_path_factory):
+    """Has both workers run a task. A new one's imports may outlast a short `backup_after`."""
+    import raymr
+
+    folder = tmp_path_factory.mktemp("workers")
+
+    def meet(item):
+        (folder / str(os.getpid())).touch()
+        while len(os.listdir(folder)) < 2:
+            time.sleep(0.01)
+        yield item, 1
+
+    job = raymr.Job(meet, raymr.Sum())
+    raymr.run(job, raymr.from_items([0, 1]), runner="ray", backup_after=None).close()
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ FREEZES = {
 
 
 @pytest.mark.parametrize("freeze", FREEZES)
+@pytest.mark.usefixtures("warm")
 def test_a_job_finishes_though_every_worker_freezes(freeze, tmp_path):
     def mapper(item):
         if item < 2 and not raymr.context().attempt:
@@ -43,6 +44,7 @@ def test_a_job_finishes_though_every_worker_freezes(freeze, tmp_path):
     wait_until(lambda: all(map(is_gone, frozen)), seconds=5)
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_straggler_gets_a_backup_that_wins():
     def mapper(item):
         slow = item < 100 and not raymr.context().attempt

@@ -54,6 +54,7 @@ def test_sys_exit_is_a_crash_and_not_the_end_of_the_input():
     assert list(raymr.run(Job(exits_once), from_items([5]), attempts=1)) == [(5, 5)]
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_stalled_task_is_offered_again_and_the_loser_is_stopped(tmp_path):
     def hangs_once(item):
         if item == 0 and raymr.context().attempt == 0:
@@ -67,6 +68,7 @@ def test_a_stalled_task_is_offered_again_and_the_loser_is_stopped(tmp_path):
     wait_until(lambda: is_gone(int((tmp_path / "pid").read_text())), seconds=5)
 
 
+@pytest.mark.usefixtures("warm")
 def test_a_class_is_built_once_for_each_worker_and_closed_before_run_returns(tmp_path):
     log = tmp_path / "log"
 
