@@ -62,7 +62,6 @@ class Worker:
         whereabouts.here, whereabouts.fetch = ray.get_runtime_context().get_node_id(), fetcher
         self._busy: tuple[int, Progress | None] | None = None
         self._capture = Capture()
-        self._current: str | None = None
         self._printed: dict[str, int] = {}
         self._leaving = False
         self._unheard, self._releases = 0, count(1)
@@ -108,7 +107,7 @@ class Worker:
 
     def _attempt(self, task: Assignment, packed: bytes | None, progress: Progress) -> Report | None:
         job = task.attempt.job
-        if job != self._current and self._must_leave():
+        if job != self._capture.job and self._must_leave():
             return None
         try:
             self._turn_to(job)
@@ -136,7 +135,7 @@ class Worker:
             if failure := loaded.close():
                 ray.get(self._coordinator.abort.remote(Abort(job, failure)))
         self._printed = {job: n for job, n in self._printed.items() if job in self._jobs}
-        if self._current not in self._jobs:
+        if self._capture.job not in self._jobs:
             self._surroundings.leave()
             self._must_leave()
         # An ended job's modules and classes are cycles, and small jobs never trigger a collection.
@@ -144,10 +143,8 @@ class Worker:
             gc.collect()
 
     def _turn_to(self, job: str) -> None:
-        if job != self._current:
-            self._surroundings.leave()
-            self._current = job
         if job != self._capture.job:
+            self._surroundings.leave()
             self._printed[self._capture.job] = self._capture.spent
             self._capture.reset(job, self._printed.get(job, 0))
 
