@@ -197,6 +197,8 @@ def _header_row(
     wide = next(n for n, row in enumerate(rows) if row.filled[-1] + 1 >= width)
     header, above = rows[wide], rows[:wide]
     numbers = [bool(NUMBER.fullmatch(header.cells[n].strip())) for n in header.filled]
+    # One column of "Smith, John" under its name looks like two under a title.
+    lone = len(rows[0].cells) == 1 < width and dialect.delimiter == ","
     if knows(rows[0]) and (not above or not knows(header)):
         return rows[0]
     if not above:
@@ -211,16 +213,13 @@ def _header_row(
         header = rows[1]
     else:
         apart = header.start > above[-1].stop
-        # One column of "Smith, John" under its name looks like two under a title.
         spaced = dialect.spaced or all(cell.startswith(" ") for cell in header.cells[1:])
-        prose = len(rows[0].cells) == 1 and spaced and dialect.delimiter == ","
-        titles = all(row.filled == [0] for row in above) and not prose
+        titles = all(row.filled == [0] for row in above) and not (lone and spaced)
         if knows(header) or ((titles or apart) and not any(numbers)):
             return header
     if knows(header):
         return header
     first, other = skipped + rows[0].start, skipped + header.start
-    lone = len(rows[0].cells) == 1 < width and dialect.delimiter == ","
     raise InputError(
         f"{file.name}, line {other + 1}: either this or line {first + 1} may be the header. Say "
         "how many lines come before the "
