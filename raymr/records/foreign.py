@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 
 import pyarrow as pa
@@ -27,34 +26,31 @@ def adopt(data: pa.RecordBatch | pa.Table) -> Iterator[pa.RecordBatch]:
     for table in tables or [pa.RecordBatch.from_pylist([], data.schema)]:
         small = table.get_total_buffer_size() <= _LARGEST_TABLE
         for piece in [table] if small else slices(table, _LARGEST_TABLE):
-            columns = map(_adopted, names, piece.columns, kinds)
+            columns = map(_cast, names, piece.columns, kinds)
             yield table_of(dict(zip(names, columns)), piece.num_rows)
 
 
-def _adopted(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
-    try:
-        return _cast(column, kind)
-    except pa.ArrowInvalid:
-        if str(_FINE_TIME) not in str(column.type):
-            raise
-        raise InputError(
-            f"The column {name!r} has times of day in nanoseconds, which Python would cut short. "
-            "Cast it to microseconds or to a duration, or leave it out."
-        ) from None
-
-
-def _cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+def _cast(name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
     if column.type == kind:
         return column
     if pa.types.is_dictionary(column.type):
-        return _cast(column.dictionary, kind).take(column.indices)
+        return _cast(name, column.dictionary, kind).take(column.indices)
     if column.offset:  # A cast to 32-bit offsets looks at the whole buffer, not at the slice.
         column = pa.concat_arrays([column])
+    has_fine_times = str(_FINE_TIME) in str(column.type)
     if "list_view<" not in str(column.type):  # Arrow casts these to lists with broken offsets.
-        with suppress(pa.ArrowNotImplementedError):
+        try:
             return column.cast(kind)
-    if str(_FINE_TIME) in str(column.type):
-        raise pa.ArrowInvalid
+        except pa.ArrowNotImplementedError:
+            pass
+        except pa.ArrowInvalid:
+            if not has_fine_times:
+                raise
+    if has_fine_times:
+        raise InputError(
+            f"The column {name!r} has times of day in nanoseconds, which Python would cut short. "
+            "Cast it to microseconds or to a duration, or leave it out."
+        )
     return pa.array(column.to_pylist(), kind)
 
 
