@@ -5,11 +5,11 @@ import os
 import shutil
 import signal
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from processes import wait_until
 from s3 import s3_server
 
 settings.register_profile(
@@ -71,8 +71,7 @@ def warm(tmp_path_factory):
 
     def meet(item):
         (folder / str(os.getpid())).touch()
-        while len(os.listdir(folder)) < 2:
-            time.sleep(0.01)
+        wait_until(lambda: len(os.listdir(folder)) >= 2)
         yield item, 1
 
     job = raymr.Job(meet, raymr.Sum())
