@@ -52,7 +52,7 @@ def test_a_straggler_gets_a_backup_that_wins():
         yield raymr.context().attempt, 1
 
     result = raymr.run(Job(mapper, raymr.Sum()), from_items(range(800)), backup_after=1.5)
-    assert result.to_dict() == {0: 700, 1: 100} and result.stats.backups >= 1
+    assert (result.to_dict(), result.stats.backups) == ({0: 700, 1: 100}, 1)
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_a_stalled_task_is_offered_again_and_the_loser_is_stopped(tmp_path):
 
     result = raymr.run(Job(hangs_once), from_items(range(2)), backup_after=1)
     assert list(result) == [(0, 1), (1, 0)]
-    assert result.stats.backups >= 1
+    assert result.stats.backups == 1
     wait_until(lambda: is_gone(int((tmp_path / "pid").read_text())), seconds=5)
 
 
@@ -76,7 +76,7 @@ def test_a_class_is_built_once_for_each_worker_and_closed_before_run_returns(tmp
         def __init__(self):
             self.lock = threading.Lock()
             self.note("built")
-            time.sleep(2.5)
+            time.sleep(1.5)
 
         def __call__(self, item):
             yield item, 1
@@ -89,7 +89,7 @@ def test_a_class_is_built_once_for_each_worker_and_closed_before_run_returns(tmp
             with log.open("a") as file:
                 print(os.getpid(), what, file=file)
 
-    result = raymr.run(Job(Model, raymr.Sum()), from_items(range(100)), backup_after=2)
+    result = raymr.run(Job(Model, raymr.Sum()), from_items(range(100)), backup_after=1)
     notes = log.read_text().splitlines()
     pids = {note.split()[0] for note in notes}
     assert sorted(notes) == sorted(f"{pid} {what}" for pid in pids for what in ("built", "closed"))

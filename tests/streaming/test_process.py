@@ -178,7 +178,7 @@ def test_nothing_outlives_a_frozen_worker(sh, tmp_path):
 def test_a_stalled_command_gets_a_backup_and_is_stopped(sh, tmp_path):
     step = sh(f"if {FIRST_ATTEMPT}; then {FAMILY} wait; fi; cat")
     with raymr.run(Job(step), from_items(["a"]), runner="ray", backup_after=0.5) as result:
-        assert list(result) == [("a", "")] and result.stats.backups >= 1
+        assert (list(result), result.stats.backups) == ([("a", "")], 1)
     assert_nothing_left(tmp_path)
 
 
